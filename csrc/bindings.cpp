@@ -1,0 +1,94 @@
+// vreid_infer._native: the image kernels for NumPy arrays. They all run without the GIL.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <atomic>
+#include <future>
+#include <optional>
+#include <string>
+#include <tuple>
+
+#include "kernels.h"
+
+namespace py = pybind11;
+using namespace vreid;
+
+namespace {
+
+using AnyBytes = py::array_t<uint8_t, 0>;
+using PackedBytes = py::array_t<uint8_t, py::array::c_style>;
+using Settings = std::tuple<std::array<double, 3>, float, float, float>;
+
+constexpr py::ssize_t kMaxSide = 65535;
+
+const Kernels& kernels(const std::optional<std::string>& name) {
+  for (const Kernels& variant : supported_kernels())
+    if (!name || *name == variant.name) return variant;
+  throw py::value_error("this processor does not run the instruction set '" + *name + "'");
+}
+
+// The picture in the last three of `dims` axes.
+Image view(const py::array& array, int dims, bool bgr) {
+  const int y = dims - 3, x = dims - 2, c = dims - 1;
+  if (array.ndim() != dims || array.shape(c) != 3 || std::min(array.shape(y), array.shape(x)) < 1 ||
+      std::max(array.shape(y), array.shape(x)) > kMaxSide)
+    throw py::value_error("expected three channels and sides of 1 to 65535 pixels");
+  return {static_cast<const uint8_t*>(array.data()), int(array.shape(y)), int(array.shape(x)),
+          array.strides(y), array.strides(x), array.strides(c), bgr};
+}
+
+RetinexSettings unpack(const Settings& settings) {
+  const auto& [sigmas, strength, target, offset] = settings;
+  return {sigmas, strength, target, offset};
+}
+
+PackedBytes retinex(const AnyBytes& images, bool bgr, const Settings& settings, int threads,
+                    const std::optional<std::string>& isa) {
+  const Image first = view(images, 4, bgr);
+  const Kernels& variant = kernels(isa);
+  const py::ssize_t count = images.shape(0), step = images.strides(0);
+  PackedBytes result({count, images.shape(1), images.shape(2), images.shape(3)});
+  uint8_t* out = result.mutable_data();
+  std::atomic<py::ssize_t> next{0};
+  const auto work = [&] {
+    for (py::ssize_t i; (i = next++) < count;) {
+      Image image = first;
+      image.data += i * step;
+      variant.retinex(image, unpack(settings), out + i * 3 * first.height * first.width);
+    }
+  };
+  {
+    py::gil_scoped_release release;
+    std::vector<std::future<void>> others;
+    for (int t = 1; t < threads && t < count; ++t) others.push_back(std::async(std::launch::async, work));
+    work();
+    for (auto& other : others) other.get();
+  }
+  return result;
+}
+
+void prepare(const AnyBytes& image, bool bgr, const std::optional<Settings>& settings, PackedBytes& out,
+             const std::optional<std::string>& isa) {
+  const Image from = view(image, 3, bgr), to = view(out, 3, false);
+  const Kernels& variant = kernels(isa);
+  uint8_t* pixels = out.mutable_data();
+  py::gil_scoped_release release;
+  variant.resize(from, to.height, to.width, pixels);
+  if (settings) variant.retinex(to, unpack(*settings), pixels);
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_native, m) {
+  m.attr("MAX_SIDE") = kMaxSide;
+  m.def("instruction_sets", [] {
+    std::vector<std::string> names;
+    for (const Kernels& variant : supported_kernels()) names.push_back(variant.name);
+    return names;
+  });
+  m.def("retinex", &retinex, py::arg("images").noconvert(), py::arg("bgr"), py::arg("settings"), py::arg("threads"),
+        py::arg("isa") = py::none());
+  m.def("prepare", &prepare, py::arg("image").noconvert(), py::arg("bgr"), py::arg("settings"),
+        py::arg("out").noconvert(), py::arg("isa") = py::none());
+}

@@ -1,0 +1,36 @@
+// The image kernels, free of Python. Outputs are packed height x width x 3 bytes.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace vreid {
+
+// A three-channel 8-bit picture. Strides are in bytes and may be zero or negative.
+struct Image {
+  const uint8_t* data;
+  int height, width;
+  std::ptrdiff_t row_stride, pixel_stride, channel_stride;
+  bool bgr;
+};
+
+struct RetinexSettings {
+  std::array<double, 3> sigmas;  // in pixels, for a side of 256
+  float strength, target, offset;
+};
+
+// The kernels as compiled for one instruction set.
+struct Kernels {
+  const char* name;
+  // Keeps the channel order. `out` may be the input itself when that is packed.
+  void (*retinex)(const Image& in, const RetinexSettings& settings, uint8_t* out);
+  // Writes RGB.
+  void (*resize)(const Image& in, int height, int width, uint8_t* out);
+};
+
+// The variants that this processor runs, fastest first.
+const std::vector<Kernels>& supported_kernels();
+
+}  // namespace vreid

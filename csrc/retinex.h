@@ -1,0 +1,118 @@
+// Multi-scale Retinex on luminance. The formula is in docs/preprocessing.md.
+#pragma once
+
+#include "blur_basis.h"
+
+namespace vreid {
+
+// c (+)= a b, for `rows` a multiple of kTileRows and `columns` of kTileColumns; b and c are packed.
+template <int Lanes, bool Add = false>
+VREID_INLINE void product(const float* a, size_t a_stride, const float* b, float* c, int rows, int depth,
+                          size_t columns) {
+  using V = typename Simd<Lanes>::Floats;
+  constexpr int kWide = Lanes == 16 ? 4 : 2;  // what the register file holds
+  for (size_t x = 0; x < columns; x += kWide * Lanes)
+    for (int y = 0; y < rows; y += kTileRows) {
+      V sum[kTileRows][kWide];
+      for (int i = 0; i < kTileRows; ++i)
+        for (int j = 0; j < kWide; ++j) sum[i][j] = Add ? reinterpret_cast<V*>(c + (y + i) * columns + x)[j] : V{};
+      for (int k = 0; k < depth; ++k)
+        for (int i = 0; i < kTileRows; ++i)
+          for (int j = 0; j < kWide; ++j)
+            sum[i][j] += a[(y + i) * a_stride + k] * reinterpret_cast<const V*>(b + k * columns + x)[j];
+      for (int i = 0; i < kTileRows; ++i)
+        for (int j = 0; j < kWide; ++j) reinterpret_cast<V*>(c + (y + i) * columns + x)[j] = sum[i][j];
+    }
+}
+
+template <class To, class From>
+VREID_INLINE To bits(From from) {
+  To to;
+  std::memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+// Polynomials, good to about 2e-4, because the library's log and exp keep a loop scalar.
+VREID_INLINE float fast_log2(float x) {
+  const int32_t raw = bits<int32_t>(x);
+  const float m = bits<float>((raw & 0x7fffff) | 0x3f800000) - 1;
+  return float((raw >> 23) - 127) + m * (1.4386369f + m * (-0.6777350f + m * (0.3218632f + m * -0.0828509f)));
+}
+
+VREID_INLINE float fast_exp2(float x) {
+  const int32_t whole = int32_t(x + 127);
+  const float f = x + 127 - float(whole);
+  return bits<float>(whole << 23) * (1 + f * (0.6955651f + f * (0.2261653f + f * 0.0781446f)));
+}
+
+VREID_INLINE void luminance(const uint8_t* __restrict row, int width, bool bgr, float* __restrict out) {
+  const float first = bgr ? 0.114f : 0.299f, last = bgr ? 0.299f : 0.114f;
+  for (int x = 0; x < width; ++x) out[x] = first * row[3 * x] + 0.587f * row[3 * x + 1] + last * row[3 * x + 2];
+}
+
+// Scales each pixel by its gain, or by less where a channel would clip and so shift the hue.
+VREID_INLINE void apply_gain(const uint8_t* row, const float* __restrict gain, int width, uint8_t* out) {
+#pragma GCC ivdep
+  for (int x = 0; x < width; ++x) {
+    const float a = row[3 * x], b = row[3 * x + 1], c = row[3 * x + 2];
+    const float g = std::min(gain[x], 255 / std::max(std::max(a, b), std::max(c, 1.0f)));
+    out[3 * x] = uint8_t(int(a * g + 0.5f));
+    out[3 * x + 1] = uint8_t(int(b * g + 0.5f));
+    out[3 * x + 2] = uint8_t(int(c * g + 0.5f));
+  }
+}
+
+template <int Lanes>
+VREID_INLINE void retinex_body(const Image& in, const RetinexSettings& settings, uint8_t* out) {
+  static thread_local BlurBasis cached[2];
+  BlurBasis &down = cached[0], &across = cached[1];
+  down.prepare(in.height, settings.sigmas);
+  across.prepare(in.width, settings.sigmas);
+  const int width = in.width;
+  const size_t stride = across.padded, terms_stride = across.padded_terms;
+  std::vector<uint8_t> scratch;
+
+  // The low DCT coefficients of the luminance, from bands of rows that stay in cache.
+  constexpr int kBand = 16;
+  Buffer band(kBand * stride), columns(down.terms * stride), spectrum(down.terms * terms_stride);
+  for (int top = 0; top < in.height; top += kBand) {
+    const int rows = std::min(kBand, in.height - top);
+    for (int y = 0; y < rows; ++y) luminance(packed_row(in, top + y, scratch), width, in.bgr, &band[y * stride]);
+    product<Lanes, true>(&down.by_term[top], down.padded, band.data(), columns.data(), down.terms, rows, stride);
+  }
+  product<Lanes>(columns.data(), stride, across.by_position.data(), spectrum.data(), down.terms, width, terms_stride);
+
+  // Each blur, transformed back along the rows only.
+  Buffer blurs[3];
+  for (int s = 0; s < 3; ++s) {
+    const auto &vertical = down.response[s], &horizontal = across.response[s];
+    const int rows = round_up(int(vertical.size()), kTileRows);
+    Buffer kept(rows * horizontal.size());
+    for (size_t i = 0; i < vertical.size(); ++i)
+      for (size_t j = 0; j < horizontal.size(); ++j)
+        kept[i * horizontal.size() + j] = spectrum[i * terms_stride + j] * vertical[i] * horizontal[j];
+    blurs[s].resize(rows * stride);
+    product<Lanes>(kept.data(), horizontal.size(), across.by_term.data(), blurs[s].data(), rows,
+                   int(horizontal.size()), stride);
+  }
+
+  // Finish the blurs a tile of rows at a time. One logarithm of their product gives the gain.
+  const float offset = settings.offset, slope = -settings.strength / 3;
+  const float intercept = settings.strength * std::log2(settings.target + offset);
+  const size_t tile = kTileRows * stride;
+  float* light = band.data();
+  for (int top = 0; top < in.height; top += kTileRows) {
+    for (int s = 0; s < 3; ++s)
+      product<Lanes>(&down.by_position[size_t(top) * down.padded_terms], down.padded_terms, blurs[s].data(),
+                     light + s * tile, kTileRows, int(down.response[s].size()), stride);
+#pragma GCC ivdep
+    for (size_t i = 0; i < tile; ++i) {
+      const float all = (light[i] + offset) * (light[tile + i] + offset) * (light[2 * tile + i] + offset);
+      light[i] = fast_exp2(intercept + slope * fast_log2(all));
+    }
+    for (int y = top; y < std::min(top + kTileRows, in.height); ++y)
+      apply_gain(packed_row(in, y, scratch), light + (y - top) * stride, width, out + size_t(y) * width * 3);
+  }
+}
+
+}  // namespace vreid

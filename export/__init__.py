@@ -1,0 +1,1 @@
+"""Turns checkpoints into ONNX models. Needs the [export] extra."""

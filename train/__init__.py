@@ -1,0 +1,1 @@
+"""Training with PyTorch. Needs the [train] extra."""

@@ -1,0 +1,36 @@
+"""Runs a checkpoint in PyTorch: for validation, as the reference of exports, and behind `Embedder`."""
+
+import torch
+
+from vreid_infer.arrays import Pixels, Vectors
+from vreid_infer.backend import parse_device
+from vreid_infer.train.network import Network
+
+
+class TorchBackend:
+    """Uses torch's own thread pool, which belongs to the whole process."""
+
+    lanes = 1
+
+    def __init__(self, network: Network, device: str) -> None:
+        self.device = str(torch_device(device))
+        self.info = network.info
+        self.batch_size = 8 if self.device == "cpu" else 64
+        self._network = network.to(self.device).eval()
+
+    def run(self, batch: Pixels, alone: bool = True) -> Vectors:
+        with torch.no_grad():
+            vectors: Vectors = self._network(torch.from_numpy(batch).to(self.device)).cpu().numpy()
+        return vectors
+
+
+def torch_device(device: str) -> torch.device:
+    kind, index = parse_device(device)
+    if kind != "cpu" and index < torch.cuda.device_count():
+        return torch.device("cuda", index)
+    if kind == "cuda":
+        raise RuntimeError(
+            f"asked for {device}, but PyTorch sees {torch.cuda.device_count()} GPUs. "
+            "Check `nvidia-smi` and that torch is a CUDA build, or use the device 'cpu'."
+        )
+    return torch.device("cpu")

@@ -1,0 +1,62 @@
+"""Builds networks from model records, and stores them as safetensors, which hold no code."""
+
+import hashlib
+import json
+from dataclasses import asdict, replace
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError, safe_open
+
+from vreid_infer.info import ModelInfo, Retinex
+from vreid_infer.system import PathLike, atomic_path
+from vreid_infer.train.network import Network
+from vreid_infer.train.sdlau import SDLAU
+from vreid_infer.train.settings import Architecture
+
+
+def create_network(design: Architecture, pretrained: bool = False) -> Network:
+    """A new network, with ImageNet or random weights in its backbone."""
+    options = asdict(design)
+    size, dim, retinex = options.pop("size"), options.pop("dim"), options.pop("retinex")
+    return _build(ModelInfo("sdlau", size, dim, Retinex() if retinex else None, options), pretrained)
+
+
+def save_checkpoint(network: Network, path: PathLike, provenance: dict[str, Any] | None = None) -> ModelInfo:
+    """Write the weights with their record, atomically, and return that record."""
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in network.state_dict().items()}
+    info = network.info
+    digest = hashlib.sha256(json.dumps([info.size, info.retinex and asdict(info.retinex)]).encode())
+    for name in sorted(tensors):
+        digest.update(name.encode() + tensors[name].numpy().tobytes())
+    info = replace(info, fingerprint=digest.hexdigest()[:16], provenance=provenance or info.provenance)
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(safetensors.torch.save(tensors, info.to_metadata()))
+    return info
+
+
+def load_checkpoint(path: PathLike) -> Network:
+    """The network in a checkpoint, on the CPU and in evaluation mode."""
+    try:
+        with safe_open(path, "pt") as file:
+            info = ModelInfo.from_metadata(file.metadata(), path)
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+    except SafetensorError as error:
+        raise ValueError(
+            f"{path}: expected a safetensors checkpoint from `vreid train`, got other or damaged data ({error})"
+        ) from error
+    try:
+        with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random state alone
+            network = _build(info, pretrained=False)
+        network.load_state_dict(tensors)
+    except (RuntimeError, TypeError) as error:
+        reason = " ".join(str(error).split())[:300]
+        raise ValueError(f"{path}: the weights do not fit the model record ({reason})") from error
+    return network.eval()
+
+
+def _build(info: ModelInfo, pretrained: bool) -> Network:
+    if info.architecture != "sdlau":
+        raise ValueError(f"expected the architecture 'sdlau', got {info.architecture!r}. Upgrade vreid-infer.")
+    return SDLAU(info, Architecture(**info.options), pretrained)

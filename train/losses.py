@@ -1,0 +1,39 @@
+"""Losses on a batch of (N, D) vectors with integer vehicle labels."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+TRIPLET_MARGIN = 0.3
+TEMPERATURE = 0.07
+
+
+def batch_hard_triplet(vectors: Tensor, labels: Tensor, margin: float = TRIPLET_MARGIN) -> Tensor:
+    """Eq. 12 with a hinge, on each anchor's farthest positive and nearest negative."""
+    squares = vectors.square().sum(1)
+    distances = (squares[:, None] + squares - 2 * vectors @ vectors.T).clamp_min(1e-8).sqrt()
+    same = labels[:, None] == labels
+    farthest = distances.masked_fill(~same, 0).amax(1)
+    nearest = distances.masked_fill(same, torch.inf).amin(1)
+    return functional.relu(farthest - nearest + margin).mean()
+
+
+def contrastive(units: Tensor, labels: Tensor) -> Tensor:
+    """Each unit vector should pick its own vehicle's images from the rest of the batch."""
+    positives = _without_self(labels[:, None] == labels).float()
+    return functional.cross_entropy(_neighbour_logits(units), positives / positives.sum(1, keepdim=True))
+
+
+def distillation(student: Tensor, teacher: Tensor) -> Tensor:
+    """The student should rank the batch as the teacher does. Their vector lengths may differ."""
+    ours, theirs = (_neighbour_logits(units, 2 * TEMPERATURE).log_softmax(1) for units in (student, teacher))
+    return 4 * functional.kl_div(ours, theirs, reduction="batchmean", log_target=True)
+
+
+def _neighbour_logits(units: Tensor, temperature: float = TEMPERATURE) -> Tensor:
+    return _without_self(units @ units.T / temperature)
+
+
+def _without_self(square: Tensor) -> Tensor:
+    others = ~torch.eye(len(square), dtype=torch.bool, device=square.device)
+    return square[others].view(len(square), -1)

@@ -1,0 +1,18 @@
+"""Vehicle re-identification: pictures to vectors, vectors to matches."""
+
+import os
+import pkgutil
+
+# Lets Python started in a checkout find the compiled module of the installed package.
+__path__ = pkgutil.extend_path(__path__, __name__)
+# ONNX Runtime uploads usage events unless this is set before it loads.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+from vreid_infer.embedder import Embedder
+from vreid_infer.gallery import Gallery, Hits
+from vreid_infer.images import ImageError
+from vreid_infer.info import ModelInfo, Retinex
+from vreid_infer.metrics import Metrics, evaluate
+from vreid_infer.preprocess import retinex
+
+__all__ = ["Embedder", "Gallery", "Hits", "ImageError", "Metrics", "ModelInfo", "Retinex", "evaluate", "retinex"]

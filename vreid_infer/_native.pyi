@@ -1,0 +1,14 @@
+from vreid_infer.arrays import Pixels
+
+_Settings = tuple[tuple[float, float, float], float, float, float]
+
+MAX_SIDE: int
+
+def instruction_sets() -> list[str]:
+    """The kernel variants that this processor runs; the first is the default."""
+
+def retinex(images: Pixels, bgr: bool, settings: _Settings, threads: int, isa: str | None = None) -> Pixels:
+    """Enhance an NxHxWx3 batch into a new array."""
+
+def prepare(image: Pixels, bgr: bool, settings: _Settings | None, out: Pixels, isa: str | None = None) -> None:
+    """Resize an HxWx3 image into `out` as RGB, then enhance it there if settings are given."""

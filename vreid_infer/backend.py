@@ -1,0 +1,47 @@
+"""The contract between `Embedder` and whatever runs a network, and the choice among them."""
+
+import re
+from pathlib import Path
+from typing import Protocol
+
+from vreid_infer.arrays import Pixels, Vectors
+from vreid_infer.info import ModelInfo
+from vreid_infer.system import require_extra
+
+
+class Backend(Protocol):
+    info: ModelInfo
+    device: str  # "cpu" or "cuda:N"
+    batch_size: int  # the most images that one call of `run` should get
+    lanes: int  # how many calls of `run` are worth making at once
+
+    def run(self, batch: Pixels, alone: bool = True) -> Vectors:
+        """Embed an (N, size, size, 3) RGB batch. Safe from many threads.
+
+        A call that is `alone` may use all the backend's threads; the others run side by side.
+        """
+
+
+def parse_device(device: str) -> tuple[str, int]:
+    """Split a device name into "auto", "cpu" or "cuda", and a GPU number."""
+    match = re.fullmatch(r"(auto|cpu)|(cuda)(?::(\d+))?", str(device))
+    if not match:
+        raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', got {device!r}")
+    return match[1] or match[2], int(match[3] or 0)
+
+
+def open_backend(path: Path, device: str, threads: int) -> Backend:
+    """Load a model file with the backend for its type."""
+    if not path.is_file():
+        raise FileNotFoundError(f"{path}: no such model file. Leave the model out to use the bundled one.")
+    if path.suffix.lower() == ".onnx":
+        from vreid_infer.onnx_backend import OnnxBackend
+
+        return OnnxBackend(path, device, threads)
+    if path.suffix.lower() == ".safetensors":
+        require_extra("train")
+        from vreid_infer.train.backend import TorchBackend
+        from vreid_infer.train.checkpoint import load_checkpoint
+
+        return TorchBackend(load_checkpoint(path), device)
+    raise ValueError(f"{path}: expected a .onnx or .safetensors model from `vreid export` or `vreid train`")

@@ -1,0 +1,77 @@
+"""The model record: what a model is and how to feed it. It travels inside every model file."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+FORMAT_VERSION = 1
+METADATA_KEY = "vreid_infer"
+MIN_SIZE, MAX_SIZE = 32, 2048
+
+
+@dataclass(frozen=True)
+class Retinex:
+    """Settings of the illumination correction; docs/preprocessing.md has the formula."""
+
+    sigmas: tuple[float, float, float] = (15.0, 80.0, 250.0)  # in pixels, for a side of 256
+    strength: float = 0.5  # the share of the illumination to remove
+    target: float = 128.0  # the illumination level that is left as it is
+    offset: float = 8.0  # bounds the gain in the dark
+
+    def __post_init__(self) -> None:
+        sigmas_fit = len(self.sigmas) == 3 and all(4 <= sigma <= 4096 for sigma in self.sigmas)
+        if not (sigmas_fit and 0 <= self.strength <= 1 and 1 <= self.target <= 255 and 4 <= self.offset <= 255):
+            raise ValueError(
+                "expected three sigmas of 4 to 4096, a strength of 0 to 1, a target of 1 to 255 "
+                f"and an offset of 4 to 255, got {self}"
+            )
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """Models take (N, size, size, 3) uint8 RGB, normalise it themselves and return unit vectors."""
+
+    architecture: str
+    size: int
+    dim: int
+    retinex: Retinex | None
+    options: dict[str, Any] = field(default_factory=dict, hash=False)  # the architecture's switches
+    resize: str = "bilinear"  # antialiased
+    mean: tuple[float, float, float] = (123.675, 116.28, 103.53)
+    std: tuple[float, float, float] = (58.395, 57.12, 57.375)
+    precision: str = "fp32"
+    fingerprint: str = ""  # shared by a checkpoint and all its exports
+    provenance: dict[str, Any] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.size, int) and MIN_SIZE <= self.size <= MAX_SIZE):
+            raise ValueError(f"expected an input size of {MIN_SIZE} to {MAX_SIZE} pixels, got {self.size!r}")
+        if not (isinstance(self.dim, int) and 1 <= self.dim <= 65536):
+            raise ValueError(f"expected a vector length of 1 to 65536, got {self.dim!r}")
+        if self.resize != "bilinear":
+            raise ValueError(f"expected the resize filter 'bilinear', got {self.resize!r}")
+
+    def to_metadata(self) -> dict[str, str]:
+        """The entry to store in a model file's metadata."""
+        return {METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})}
+
+    @classmethod
+    def from_metadata(cls, metadata: dict[str, str] | None, source: object) -> "ModelInfo":
+        """Read the record from the metadata of the file `source`."""
+        if not metadata or METADATA_KEY not in metadata:
+            raise ValueError(
+                f"{source}: has no vreid-infer model record, so its preprocessing is unknown. "
+                "Use a file written by `vreid train` or `vreid export`."
+            )
+        try:
+            fields = json.loads(metadata[METADATA_KEY])
+            version = fields.pop("format_version")
+            if version == FORMAT_VERSION:
+                if (retinex := fields["retinex"]) is not None:
+                    fields["retinex"] = Retinex(**{**retinex, "sigmas": tuple(retinex["sigmas"])})
+                return cls(**{**fields, "mean": tuple(fields["mean"]), "std": tuple(fields["std"])})
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise ValueError(f"{source}: damaged model record ({error}). Export or copy it again.") from error
+        raise ValueError(
+            f"{source}: expected model format {FORMAT_VERSION}, got {version!r}. Upgrade vreid-infer."
+        )

@@ -1,0 +1,52 @@
+"""The one path from an image to a model's input, for training, calibration and serving."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from vreid_infer import _native
+from vreid_infer.arrays import Pixels
+from vreid_infer.images import Color, ImageError, ImageInput, is_bgr, load, three_channels
+from vreid_infer.info import ModelInfo, Retinex
+from vreid_infer.system import thread_count
+
+_DEFAULTS = Retinex()
+
+
+def retinex(
+    image: Pixels, *, color: Color = "bgr", settings: Retinex = _DEFAULTS, threads: int | None = None
+) -> Pixels:
+    """Even out the lighting of a uint8 HxWx3 image or NxHxWx3 batch, keeping its hues.
+
+    Returns a new array of the same shape and channel order. `threads` share the images of a batch.
+    """
+    if not isinstance(image, np.ndarray) or image.ndim not in (3, 4) or image.shape[-1] != 3:
+        got = getattr(image, "shape", type(image).__name__)
+        raise ImageError(f"expected a uint8 array of shape HxWx3 or NxHxWx3, got {got}")
+    batch = image if image.ndim == 4 else image[None]
+    if len(batch):
+        three_channels(batch[0])
+    enhanced = _native.retinex(batch, is_bgr(color), _unpacked(settings), thread_count(threads))
+    return enhanced.reshape(image.shape)
+
+
+def prepare(image: ImageInput, info: ModelInfo, out: Pixels, bgr: bool = True) -> None:
+    """Decode, resize and enhance one image into `out`, a (size, size, 3) slot of an RGB batch."""
+    pixels, bgr = load(image, bgr)
+    _native.prepare(pixels, bgr, _unpacked(info.retinex) if info.retinex else None, out)
+
+
+def prepare_batch(images: Sequence[ImageInput], info: ModelInfo, bgr: bool = True) -> Pixels:
+    """The (N, size, size, 3) RGB input for these images."""
+    batch = empty_batch(len(images), info)
+    for image, slot in zip(images, batch, strict=True):
+        prepare(image, info, slot, bgr)
+    return batch
+
+
+def empty_batch(count: int, info: ModelInfo) -> Pixels:
+    return np.empty((count, info.size, info.size, 3), np.uint8)
+
+
+def _unpacked(settings: Retinex) -> tuple[tuple[float, float, float], float, float, float]:
+    return settings.sigmas, settings.strength, settings.target, settings.offset

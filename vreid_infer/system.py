@@ -1,0 +1,46 @@
+"""What the library needs from the operating system."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+PathLike = str | os.PathLike[str]
+
+
+def thread_count(threads: int | None) -> int:
+    """The number asked for, or else the cores that this process may use."""
+    if threads is None:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if threads < 1:
+        raise ValueError(f"threads must be at least 1, got {threads}. Leave it out to use every core.")
+    return threads
+
+
+@contextmanager
+def atomic_path(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary file that replaces `path` if, and only if, the block succeeds."""
+    path = Path(path)
+    if path.is_dir():
+        raise IsADirectoryError(f"{path}: expected a file name to write to, got a folder.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{secrets.token_hex(6)}{path.suffix}")
+    temporary.touch(exist_ok=False)
+    try:
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def require_extra(extra: str) -> None:
+    """Name the install command if the packages of "train" or "export" are missing."""
+    needed = ["torch", "timm", "safetensors", *(["onnx", "onnxscript"] if extra == "export" else [])]
+    if missing := [name for name in needed if find_spec(name) is None]:
+        raise ImportError(
+            f"this needs {', '.join(missing)}. In the vreid-infer checkout, run: pip install '.[{extra}]'"
+        )
