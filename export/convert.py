@@ -3,7 +3,6 @@
 import random
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import onnx
 
@@ -14,7 +13,7 @@ from vreid_infer.export.quantize import quantize
 from vreid_infer.images import ImageInput
 from vreid_infer.onnx_backend import OnnxBackend
 from vreid_infer.preprocess import prepare_batch
-from vreid_infer.system import PathLike, atomic_path, thread_count
+from vreid_infer.system import PathLike, atomic_path, require_suffix, thread_count
 from vreid_infer.train.backend import TorchBackend
 from vreid_infer.train.checkpoint import load_checkpoint
 
@@ -31,8 +30,7 @@ def export_onnx(
     """
     if precision not in REQUIRED_COSINE:
         raise ValueError(f"precision must be one of {', '.join(REQUIRED_COSINE)}, got {precision!r}")
-    if Path(out).suffix.lower() != ".onnx":
-        raise ValueError(f"{out}: expected an output name that ends in .onnx")
+    require_suffix(out, ".onnx")
     if precision == "int8" and len(crops) < MIN_CROPS:
         raise ValueError(
             f"INT8 needs at least {MIN_CROPS} typical crops to calibrate on, got {len(crops)}. "
@@ -46,11 +44,13 @@ def export_onnx(
     with atomic_path(out) as temporary:
         model = trace(network)
         if precision == "int8":
-            model = quantize(model, prepared[checks:])
+            quantize(model, prepared[checks:])
         elif precision == "fp16":
             store_weights_as_half(model)
         onnx.helper.set_model_props(model, info.to_metadata())
         onnx.checker.check_model(model)
         temporary.write_bytes(model.SerializeToString())
         converted = OnnxBackend(temporary, "cpu", thread_count(None))
-        return check_parity(TorchBackend(network, "cpu"), converted, prepared[:checks], REQUIRED_COSINE[precision])
+        return check_parity(
+            TorchBackend(network, "cpu"), converted, prepared[:checks], REQUIRED_COSINE[precision]
+        )

@@ -3,9 +3,11 @@
 import torch
 from torch import Tensor, nn
 
+from vreid_infer.train.network import full_precision
+
 
 def pool(maps: Tensor) -> Tensor:
-    """Average NCHW maps to Nx C x1x1, as an operator that ONNX Runtime has an INT8 kernel for."""
+    """Average NCHW maps to (N, C, 1, 1), as an operator that ONNX Runtime has an INT8 kernel for."""
     return nn.functional.adaptive_avg_pool2d(maps, 1)
 
 
@@ -22,16 +24,18 @@ class AttentionUnit(nn.Module):
     def channel_gain(self, maps: Tensor) -> Tensor:
         """(1 + M) / 2, with the softmax M rescaled to average 1."""
         logits = self.channel(pool(maps)).flatten(1).float()
-        weights = logits.softmax(1) * (maps.shape[1] / 2) + 0.5
+        weights: Tensor = logits.softmax(1) * (maps.shape[1] / 2) + 0.5
         return weights[:, :, None, None].to(maps.dtype)
 
     def spatial_gain(self, maps: Tensor) -> Tensor:
         summary = torch.cat([maps.mean(1, keepdim=True), maps.amax(1, keepdim=True)], 1)
         return 2 * torch.sigmoid(self.spatial(summary))
 
-    def forward(self, maps: Tensor) -> Tensor:
+    def forward(self, maps: Tensor) -> tuple[Tensor, Tensor]:
+        """The attended maps, and the spatial gate that was applied."""
         maps = maps * self.channel_gain(maps)
-        return maps * self.spatial_gain(maps)
+        gate = self.spatial_gain(maps)
+        return maps * gate, gate
 
 
 class StripeAttention(nn.Module):
@@ -42,7 +46,9 @@ class StripeAttention(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         width = min(128, channels // 4)
-        self.reduce = nn.Sequential(nn.Conv2d(channels, width, 1, bias=False), nn.BatchNorm2d(width), nn.ReLU())
+        self.reduce = nn.Sequential(
+            nn.Conv2d(channels, width, 1, bias=False), nn.BatchNorm2d(width), nn.ReLU()
+        )
         self.gamma = nn.Parameter(torch.zeros(()))
         self.out_features = self.STRIPES * width
 
@@ -52,7 +58,7 @@ class StripeAttention(nn.Module):
         rows = -(-height // self.STRIPES)  # stripes overlap where the rows do not divide
         tops = 0, (height - rows) // 2, height - rows
         stripes = torch.stack([maps[:, :, top : top + rows].flatten(2) for top in tops], 1)
-        with torch.autocast(maps.device.type, enabled=False):
+        with full_precision(maps):
             affinity = (stripes @ stripes.transpose(2, 3)).softmax(3)
             # Eq. 9 is linear in the stripe, so pooling first gives the same result for less work.
             pooled = stripes.mean(3, keepdim=True)

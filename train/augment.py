@@ -26,7 +26,9 @@ def change_viewpoint(image: Pixels, rng: Generator, strength: float) -> Pixels:
     roll = np.array([(np.cos(angle), np.sin(angle)), (-np.sin(angle), np.cos(angle))])
     moved = corners * (1 + strength * rng.uniform(-0.3, 0.15, 2)) @ roll
     moved += strength * (rng.uniform(-0.14, 0.14, (4, 2)) + rng.uniform(-0.1, 0.1, 2))
-    target, source = (((points + 0.5) * (width, height) - 0.5).astype(np.float32) for points in (corners, moved))
+    target, source = (
+        ((points + 0.5) * (width, height) - 0.5).astype(np.float32) for points in (corners, moved)
+    )
     matrix = cv2.getPerspectiveTransform(source, target)
     return np.asarray(cv2.warpPerspective(image, matrix, (width, height), borderMode=cv2.BORDER_REPLICATE))
 
@@ -63,7 +65,9 @@ def repaint(image: Pixels, rng: Generator) -> Pixels:
 
     The vehicle is taken to be what lies near the centre and differs from the border's colour.
     """
-    paint = np.array(colorsys.hsv_to_rgb(rng.random(), rng.uniform(0.45, 0.95), rng.uniform(0.4, 1)), np.float32)
+    paint = np.array(
+        colorsys.hsv_to_rgb(rng.random(), rng.uniform(0.45, 0.95), rng.uniform(0.4, 1)), np.float32
+    )
     pixels = image.astype(np.float32)
     road = np.median(np.vstack([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]]), axis=0)
     x, y = _coordinates(image)
@@ -87,4 +91,6 @@ def erase(image: Pixels, rng: Generator) -> None:
 def _coordinates(image: Pixels) -> tuple[np.typing.NDArray[np.float32], np.typing.NDArray[np.float32]]:
     """Columns and rows from -0.5 to 0.5, shaped to broadcast."""
     height, width = image.shape[:2]
-    return np.linspace(-0.5, 0.5, width, dtype=np.float32), np.linspace(-0.5, 0.5, height, dtype=np.float32)[:, None]
+    return np.linspace(-0.5, 0.5, width, dtype=np.float32), np.linspace(-0.5, 0.5, height, dtype=np.float32)[
+        :, None
+    ]

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import safetensors.torch
@@ -11,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from vreid_infer.info import ModelInfo, Retinex
 from vreid_infer.system import PathLike, atomic_path
+from vreid_infer.train.lfasm import LFASM
 from vreid_infer.train.network import Network
 from vreid_infer.train.sdlau import SDLAU
 from vreid_infer.train.settings import Architecture
@@ -18,9 +20,9 @@ from vreid_infer.train.settings import Architecture
 
 def create_network(design: Architecture, pretrained: bool = False) -> Network:
     """A new network, with ImageNet or random weights in its backbone."""
-    options = asdict(design)
-    size, dim, retinex = options.pop("size"), options.pop("dim"), options.pop("retinex")
-    return _build(ModelInfo("sdlau", size, dim, Retinex() if retinex else None, options), pretrained)
+    options = design.applicable()
+    model, size, dim, retinex = (options.pop(name) for name in ("model", "size", "dim", "retinex"))
+    return _build(ModelInfo(model, size, dim, Retinex() if retinex else None, options), pretrained)
 
 
 def save_checkpoint(network: Network, path: PathLike, provenance: dict[str, Any] | None = None) -> ModelInfo:
@@ -38,25 +40,28 @@ def save_checkpoint(network: Network, path: PathLike, provenance: dict[str, Any]
 
 def load_checkpoint(path: PathLike) -> Network:
     """The network in a checkpoint, on the CPU and in evaluation mode."""
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"{path}: no such checkpoint. `vreid train` writes DIR/model.safetensors.")
     try:
         with safe_open(path, "pt") as file:
             info = ModelInfo.from_metadata(file.metadata(), path)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
     except SafetensorError as error:
         raise ValueError(
-            f"{path}: expected a safetensors checkpoint from `vreid train`, got other or damaged data ({error})"
+            f"{path}: expected a safetensors checkpoint from `vreid train`, got other data ({error})"
         ) from error
     try:
         with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random state alone
             network = _build(info, pretrained=False)
         network.load_state_dict(tensors)
-    except (RuntimeError, TypeError) as error:
+    except (RuntimeError, TypeError, ValueError) as error:
         reason = " ".join(str(error).split())[:300]
         raise ValueError(f"{path}: the weights do not fit the model record ({reason})") from error
     return network.eval()
 
 
 def _build(info: ModelInfo, pretrained: bool) -> Network:
-    if info.architecture != "sdlau":
-        raise ValueError(f"expected the architecture 'sdlau', got {info.architecture!r}. Upgrade vreid-infer.")
-    return SDLAU(info, Architecture(**info.options), pretrained)
+    design = Architecture(
+        info.architecture, size=info.size, dim=info.dim, retinex=bool(info.retinex), **info.options
+    )
+    return (LFASM if design.model == "lfasm" else SDLAU)(info, design, pretrained)

@@ -6,10 +6,18 @@ from torch.nn import functional
 
 TRIPLET_MARGIN = 0.3
 TEMPERATURE = 0.07
+ARCFACE_SCALE, ARCFACE_MARGIN = 10.0, 0.3
+
+
+def arcface_logits(units: Tensor, centres: Tensor, labels: Tensor, margin: float = ARCFACE_MARGIN) -> Tensor:
+    """LFASM's Eq. 8: scaled cosines to the class centres, with a margin on the true class's angle."""
+    cosines = (units @ functional.normalize(centres, dim=1).T).clamp(-1 + 1e-6, 1 - 1e-6)
+    angles = cosines.gather(1, labels[:, None]).acos()
+    return ARCFACE_SCALE * cosines.scatter(1, labels[:, None], (angles + margin).clamp_max(torch.pi).cos())
 
 
 def batch_hard_triplet(vectors: Tensor, labels: Tensor, margin: float = TRIPLET_MARGIN) -> Tensor:
-    """Eq. 12 with a hinge, on each anchor's farthest positive and nearest negative."""
+    """SDLAU's Eq. 12 with a hinge, on each anchor's farthest positive and nearest negative."""
     squares = vectors.square().sum(1)
     distances = (squares[:, None] + squares - 2 * vectors @ vectors.T).clamp_min(1e-8).sqrt()
     same = labels[:, None] == labels

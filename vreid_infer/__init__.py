@@ -15,4 +15,14 @@ from vreid_infer.info import ModelInfo, Retinex
 from vreid_infer.metrics import Metrics, evaluate
 from vreid_infer.preprocess import retinex
 
-__all__ = ["Embedder", "Gallery", "Hits", "ImageError", "Metrics", "ModelInfo", "Retinex", "evaluate", "retinex"]
+__all__ = [
+    "Embedder",
+    "Gallery",
+    "Hits",
+    "ImageError",
+    "Metrics",
+    "ModelInfo",
+    "Retinex",
+    "evaluate",
+    "retinex",
+]

@@ -10,5 +10,7 @@ def instruction_sets() -> list[str]:
 def retinex(images: Pixels, bgr: bool, settings: _Settings, threads: int, isa: str | None = None) -> Pixels:
     """Enhance an NxHxWx3 batch into a new array."""
 
-def prepare(image: Pixels, bgr: bool, settings: _Settings | None, out: Pixels, isa: str | None = None) -> None:
+def prepare(
+    image: Pixels, bgr: bool, settings: _Settings | None, out: Pixels, isa: str | None = None
+) -> None:
     """Resize an HxWx3 image into `out` as RGB, then enhance it there if settings are given."""

@@ -1,18 +1,22 @@
-"""Labelled images, and their division into training, query and gallery sets."""
+"""Labelled images, their division into training, query and gallery sets, and how they are scored."""
 
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import numpy as np
 
 from vreid_infer.arrays import Vectors
 from vreid_infer.metrics import AveragePrecision, Metrics, evaluate
 
 HELD_OUT_SHARE = 0.1
+SAME_CAMERA_RULE = "a vehicle's images from the query's own camera are ignored"
+SAME_FILE_RULE = "a query does not match its own file"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Sample:
     path: Path
     vehicle: str
@@ -21,52 +25,63 @@ class Sample:
 
 @dataclass(frozen=True)
 class Dataset:
-    """`unsplit` holds the images for which the source names no split."""
-
     train: Sequence[Sample] = ()
     query: Sequence[Sample] = ()
     gallery: Sequence[Sample] = ()
-    unsplit: Sequence[Sample] = ()
+    unsplit: Sequence[Sample] = ()  # images for which the source names no split
+    name: str = "the listed queries and gallery"
+    draws: int = 0  # if not 0, `query` is the whole test set, and this many galleries are drawn from it
+
+    @property
+    def protocol(self) -> str:
+        """The scoring rule, in words."""
+        if self.draws:
+            return (
+                f"{self.name}: one random gallery image a vehicle, the rest query; mean of {self.draws} draws"
+            )
+        return f"{self.name}: {SAME_CAMERA_RULE if self._has_cameras() else SAME_FILE_RULE}"
 
     def samples(self) -> list[Sample]:
         return [*self.train, *self.query, *self.gallery, *self.unsplit]
 
     def for_training(self) -> "Dataset":
         """With queries to validate on. If none are named, a fixed tenth of the vehicles is held out."""
+        _require_files(self.samples())
         train = [*self.train, *self.unsplit]
-        if self.query and self.gallery:
-            return Dataset(train, self.query, self.gallery)
-        vehicles = by_vehicle(train)
-        matchable = sorted(name for name, seen in vehicles.items() if len(seen) > 1)
-        if len(matchable) < 4:
-            return Dataset(train)
+        matchable = sorted(name for name, seen in by_vehicle(train).items() if len(seen) > 1)
+        if self.query or len(matchable) < 4:
+            return replace(self, train=train, unsplit=())
         held = set(random.Random(0).sample(matchable, max(2, round(HELD_OUT_SHARE * len(matchable)))))
-        query, gallery = _pick_queries(sample for sample in train if sample.vehicle in held)
-        return Dataset([sample for sample in train if sample.vehicle not in held], query, gallery)
+        tests = _first_images_as_queries(sample for sample in train if sample.vehicle in held)
+        return replace(tests, train=[sample for sample in train if sample.vehicle not in held])
 
     def for_evaluation(self) -> "Dataset":
         """With queries and a gallery. If none are named, each vehicle's first image is its query."""
-        if self.query and self.gallery:
-            return self
-        query, gallery = _pick_queries(self.unsplit)
-        if not query:
+        data = self if self.query else _first_images_as_queries(self.unsplit)
+        if not data.query:
             raise ValueError(
                 "nothing to evaluate: expected query and gallery rows, or unsplit data in which "
                 "a vehicle has at least two images"
             )
-        return Dataset(self.train, query, gallery)
+        _require_files([*data.query, *data.gallery])
+        return data
 
     def score(self, embed: Callable[[list[Path]], Vectors], ap: AveragePrecision = "mean") -> Metrics:
-        """Embed the queries and the gallery, and evaluate. A file is never its own match."""
+        """Embed each test file once, and evaluate by this data set's protocol."""
         both = [*self.query, *self.gallery]
         rows = {path: row for row, path in enumerate(dict.fromkeys(sample.path for sample in both))}
-        vectors = embed(list(rows))[[rows[sample.path] for sample in both]]
-        ids = [sample.vehicle for sample in both]
-        # Footage of one camera has no cross-camera matches, so there each file stands for a camera.
-        several = len({sample.camera for sample in both} - {None}) > 1
-        cameras = [(several and sample.camera) or str(sample.path) for sample in both]
+        files = np.array([rows[sample.path] for sample in both])
+        vectors = embed(list(rows))[files]
+        ids = np.array([sample.vehicle for sample in both])
+        if self.draws:
+            return _score_draws(vectors, ids, self.draws, ap)
+        cameras = np.array([s.camera or str(s.path) for s in both]) if self._has_cameras() else files
         n = len(self.query)
         return evaluate(vectors[:n], vectors[n:], ids[:n], ids[n:], cameras[:n], cameras[n:], ap)
+
+    def _has_cameras(self) -> bool:
+        """Footage of a single camera has no cross-camera matches, so it counts as having none."""
+        return len({sample.camera for sample in (*self.query, *self.gallery)} - {None}) > 1
 
 
 def by_vehicle(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
@@ -76,11 +91,32 @@ def by_vehicle(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
     return dict(groups)
 
 
-def _pick_queries(samples: Iterable[Sample]) -> tuple[list[Sample], list[Sample]]:
+def _first_images_as_queries(samples: Iterable[Sample]) -> Dataset:
     query, gallery = [], []
     for seen in by_vehicle(samples).values():
         seen.sort(key=lambda sample: sample.path)
         if len(seen) > 1:
             query.append(seen.pop(0))
         gallery += seen
-    return query, gallery
+    return Dataset(query=query, gallery=gallery, name="each vehicle's first image against the rest")
+
+
+def _score_draws(
+    vectors: Vectors, ids: np.typing.NDArray[np.str_], draws: int, ap: AveragePrecision
+) -> Metrics:
+    results = []
+    for seed in range(draws):
+        order = np.random.default_rng(seed).permutation(len(ids))
+        drawn = np.zeros(len(ids), bool)
+        drawn[order[np.unique(ids[order], return_index=True)[1]]] = True
+        results.append(evaluate(vectors[~drawn], vectors[drawn], ids[~drawn], ids[drawn], ap=ap))
+    mean_ap, cmc = np.mean([r.mAP for r in results]), np.mean([r.cmc for r in results], axis=0)
+    return replace(results[0], mAP=float(mean_ap), cmc=cmc)
+
+
+def _require_files(samples: Sequence[Sample]) -> None:
+    if missing := [str(sample.path) for sample in samples if not sample.path.is_file()]:
+        raise FileNotFoundError(
+            f"{len(missing)} of {len(samples)} images are missing: {', '.join(missing[:3])}"
+            f"{', ...' if len(missing) > 3 else ''}. Restore them, or take them off the list."
+        )

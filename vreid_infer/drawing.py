@@ -72,7 +72,9 @@ def _build(vehicle: int) -> list[_Face]:
     roof, boot, rake = belt + rng.uniform(0.45, 0.95), rng.choice([0.0, 0.7]), rng.uniform(0.1, 0.55)
     body = _block((-length, length, width, 0.28), (-length, length - 0.05, width, belt), paint)
     cabin = _block(
-        (boot - length, length - 1, width, belt), (boot + rake - length, length - 1.6, 0.8 * width, roof), paint
+        (boot - length, length - 1, width, belt),
+        (boot + rake - length, length - 1.6, 0.8 * width, roof),
+        paint,
     )
     stripe, lamp, wheel = rng.random() < 0.35, rng.uniform(0.12, 0.3), rng.uniform(0.3, 0.38)
     for side in body[0], body[2]:

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from vreid_infer.arrays import Vectors
@@ -12,7 +11,7 @@ from vreid_infer.backend import open_backend
 from vreid_infer.boxes import crop_boxes
 from vreid_infer.images import Color, ImageInput, each_image, is_bgr, load
 from vreid_infer.info import ModelInfo
-from vreid_infer.pipeline import stream
+from vreid_infer.pipeline import collect, stream
 from vreid_infer.system import PathLike, thread_count
 
 BUNDLED_MODEL = Path(__file__).with_name("bundled.onnx")
@@ -29,8 +28,12 @@ class Embedder:
     raises `ImageError` with its position, or with `on_error="nan"` gives a row of NaN.
     """
 
-    def __init__(self, model: PathLike | None = None, device: str = "auto", threads: int | None = None) -> None:
-        self._backend = open_backend(BUNDLED_MODEL if model is None else Path(model), device, thread_count(threads))
+    def __init__(
+        self, model: PathLike | None = None, device: str = "auto", threads: int | None = None
+    ) -> None:
+        self._backend = open_backend(
+            BUNDLED_MODEL if model is None else Path(model), device, thread_count(threads)
+        )
 
     @property
     def info(self) -> ModelInfo:
@@ -45,7 +48,7 @@ class Embedder:
         self, images: ImageInput | Iterable[ImageInput], *, color: Color = "bgr", on_error: OnError = "raise"
     ) -> Vectors:
         """One row for each path, encoded file, PIL image or uint8 array; or for one of them."""
-        return self._collect(self.embed_stream(images, color=color, on_error=on_error))
+        return collect(self.embed_stream(images, color=color, on_error=on_error), self.info.dim)
 
     def embed_stream(
         self, images: ImageInput | Iterable[ImageInput], *, color: Color = "bgr", on_error: OnError = "raise"
@@ -58,18 +61,16 @@ class Embedder:
     ) -> Vectors:
         """One row for each (x1, y1, x2, y2) box, in pixels. Boxes are clipped to the frame."""
         pixels, bgr = load(frame, is_bgr(color))
-        return self._collect(stream(self._backend, crop_boxes(pixels, xyxy), bgr, "box", _tolerant(on_error)))
+        return collect(
+            stream(self._backend, crop_boxes(pixels, xyxy), bgr, "box", _tolerant(on_error)), self.info.dim
+        )
 
     def get_features(self, xyxy: ArrayLike, frame: ImageInput) -> Vectors:
         """`embed_boxes` as trackers call it. A box outside the BGR frame takes the nearest pixels."""
         pixels, bgr = load(frame)
-        return self._collect(stream(self._backend, crop_boxes(pixels, xyxy, nearest=True), bgr, "box", False))
-
-    def _collect(self, blocks: Iterable[Vectors]) -> Vectors:
-        rows = bytearray()  # grows in place; concatenating would hold every row twice
-        for block in blocks:
-            rows += block.data
-        return np.frombuffer(rows, np.float32).reshape(-1, self.info.dim)
+        return collect(
+            stream(self._backend, crop_boxes(pixels, xyxy, nearest=True), bgr, "box"), self.info.dim
+        )
 
     def __repr__(self) -> str:
         info = self.info

@@ -107,7 +107,9 @@ def _open(source: PathLike | bytes | bytearray | memoryview) -> Image.Image:
     size = os.stat(source).st_size if isinstance(source, (str, os.PathLike)) else len(source)
     if not 0 < size <= MAX_FILE_BYTES:
         raise ImageError(f"expected an image file of 1 byte to 512 MiB, got {size:,} bytes")
-    return Image.open(source if isinstance(source, (str, os.PathLike)) else io.BytesIO(source), formats=FORMATS)
+    return Image.open(
+        source if isinstance(source, (str, os.PathLike)) else io.BytesIO(source), formats=FORMATS
+    )
 
 
 def _decode(image: Image.Image) -> Pixels:

@@ -20,7 +20,9 @@ class Retinex:
 
     def __post_init__(self) -> None:
         sigmas_fit = len(self.sigmas) == 3 and all(4 <= sigma <= 4096 for sigma in self.sigmas)
-        if not (sigmas_fit and 0 <= self.strength <= 1 and 1 <= self.target <= 255 and 4 <= self.offset <= 255):
+        if not (
+            sigmas_fit and 0 <= self.strength <= 1 and 1 <= self.target <= 255 and 4 <= self.offset <= 255
+        ):
             raise ValueError(
                 "expected three sigmas of 4 to 4096, a strength of 0 to 1, a target of 1 to 255 "
                 f"and an offset of 4 to 255, got {self}"

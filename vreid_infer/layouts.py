@@ -1,35 +1,34 @@
-"""Reads labelled data from disk: a CSV manifest, or a folder with one sub-folder a vehicle."""
+"""Reads labelled data from disk, whichever way it is laid out."""
 
 from pathlib import Path
 
 from vreid_infer.dataset import Dataset, Sample
 from vreid_infer.images import find_images
 from vreid_infer.manifest import read_manifest
+from vreid_infer.public_sets import read_benchmark
 from vreid_infer.system import PathLike
 
 MANIFEST_NAME = "manifest.csv"
 
 
-def read_dataset(source: PathLike) -> Dataset:
-    """Read a manifest, a folder that holds manifest.csv, or a folder of vehicle folders."""
-    source = Path(source)
+def read_dataset(source: PathLike, subset: str | None = None) -> Dataset:
+    """Read a manifest, a folder that holds manifest.csv, a public benchmark, or a folder of vehicle folders.
+
+    `subset` chooses among a benchmark's test sets.
+    """
+    return read_listed(Path(source), subset) or _read_vehicle_folders(Path(source))
+
+
+def read_listed(source: Path, subset: str | None = None) -> Dataset | None:
+    """The data set, if `source` is or holds a list of images rather than just images."""
     if not source.exists():
-        raise FileNotFoundError(f"{source}: not found. Expected a CSV manifest or a folder of vehicle folders.")
-    manifest = manifest_of(source)
-    data = read_manifest(manifest) if manifest else _read_vehicle_folders(source)
-    missing = [sample.path for sample in data.samples() if not sample.path.is_file()]
-    if missing:
-        raise FileNotFoundError(
-            f"{source}: {len(missing)} of {len(data.samples())} images are missing, the first being "
-            f"{missing[0]}. Paths in a manifest are relative to its folder."
-        )
-    return data
-
-
-def manifest_of(source: Path) -> Path | None:
-    """The manifest that `source` is or holds."""
+        raise FileNotFoundError(f"{source}: no such file or folder")
     manifest = source / MANIFEST_NAME if source.is_dir() else source
-    return manifest if manifest.is_file() else None
+    if not manifest.is_file() and (data := read_benchmark(source, subset)):
+        return data
+    if subset:
+        raise ValueError(f"{source}: only public benchmarks have subsets. Leave out --subset {subset}.")
+    return read_manifest(manifest) if manifest.is_file() else None
 
 
 def _read_vehicle_folders(root: Path) -> Dataset:

@@ -39,14 +39,21 @@ def read_manifest(file: Path) -> Dataset:
     return Dataset(splits["train"], splits["query"], splits["gallery"], splits[""])
 
 
+def read_text(file: Path) -> str:
+    """The text of a list of images."""
+    if file.stat().st_size > MAX_BYTES:
+        raise ValueError(f"{file}: expected a list of at most 1 GiB. Split it.")
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"{file}: expected text in UTF-8. In a spreadsheet, save it as 'CSV UTF-8'."
+        ) from error
+
+
 def _rows(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
     """Each filled row below the header, with its line number."""
-    if file.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{file}: expected a manifest of at most 1 GiB. Split it.")
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{file}: expected a CSV file in UTF-8. Save it as 'CSV UTF-8'.") from error
+    text = read_text(file)
     try:
         for delimiter in ",;\t|":
             reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
@@ -61,7 +68,9 @@ def _rows(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
                             yield reader.line_num, {name: cells[at] for name, at in columns.items()}
                     return
     except csv.Error as error:
-        raise ValueError(f"{file}: not valid CSV ({error}). Quote the cells that hold a separator.") from error
+        raise ValueError(
+            f"{file}: not valid CSV ({error}). Quote the cells that hold a separator."
+        ) from error
     raise ValueError(f"{file}: expected a header row with the columns path and id, got {text[:60]!r}")
 
 

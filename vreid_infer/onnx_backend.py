@@ -37,7 +37,9 @@ class OnnxBackend:
         self._check_signature()
         self.device = f"cuda:{index}" if gpu else "cpu"
         self.lanes = min(threads, 4) if gpu else threads
-        self.batch_size = min(64, max(1, (GPU_BATCH_PIXELS if gpu else CPU_BATCH_PIXELS) // self.info.size**2))
+        self.batch_size = min(
+            64, max(1, (GPU_BATCH_PIXELS if gpu else CPU_BATCH_PIXELS) // self.info.size**2)
+        )
 
     def run(self, batch: Pixels, alone: bool = True) -> Vectors:
         session = self._session if alone else self._single_threaded()
@@ -61,7 +63,9 @@ class OnnxBackend:
             return ort.InferenceSession(self._model, options, providers=[provider], enable_fallback=False)
         except Exception as error:  # ONNX Runtime's exceptions share no other base
             reason = " ".join(str(error).split())[:300]
-            raise ValueError(f"{self._path}: cannot be loaded ({reason}). Export or copy it again.") from error
+            raise ValueError(
+                f"{self._path}: cannot be loaded ({reason}). Export or copy it again."
+            ) from error
 
     def _open_gpu(self, index: int, required: bool) -> Any:
         """A CUDA session. If there is none to be had: None, or an error when it is `required`."""
@@ -86,9 +90,13 @@ class OnnxBackend:
     def _check_signature(self) -> None:
         size = self.info.size
         expected = [(INPUT, [size, size, 3]), (OUTPUT, [self.info.dim])]
-        found = [(end.name, end.shape[1:]) for end in (*self._session.get_inputs(), *self._session.get_outputs())]
+        found = [
+            (end.name, end.shape[1:]) for end in (*self._session.get_inputs(), *self._session.get_outputs())
+        ]
         if found != expected:
-            raise ValueError(f"{self._path}: its record implies {expected}, but it has {found}. Export it again.")
+            raise ValueError(
+                f"{self._path}: its record implies {expected}, but it has {found}. Export it again."
+            )
 
 
 def _gpu_count() -> int:

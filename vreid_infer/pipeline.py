@@ -63,7 +63,9 @@ class _Batch:
             self.pixels[row] = 0
 
 
-def stream(backend: Backend, items: Iterable[Item], bgr: bool, noun: str, tolerant: bool) -> Iterator[Vectors]:
+def stream(
+    backend: Backend, items: Iterable[Item], bgr: bool = True, noun: str = "image", tolerant: bool = False
+) -> Iterator[Vectors]:
     """Yield the vectors of consecutive batches. `noun` is what errors call an item."""
     batches = _batches(backend, items, bgr)
     head = list(islice(batches, 2))
@@ -83,6 +85,14 @@ def stream(backend: Backend, items: Iterable[Item], bgr: bool, noun: str, tolera
             yield running.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def collect(blocks: Iterable[Vectors], dim: int) -> Vectors:
+    """The blocks as one array."""
+    rows = bytearray()  # grows in place; concatenating would hold every row twice
+    for block in blocks:
+        rows += block.data
+    return np.frombuffer(rows, np.float32).reshape(-1, dim)
 
 
 def _batches(backend: Backend, items: Iterable[Item], bgr: bool) -> Iterator[_Batch]:

@@ -39,8 +39,21 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
 
 def require_extra(extra: str) -> None:
     """Name the install command if the packages of "train" or "export" are missing."""
-    needed = ["torch", "timm", "safetensors", *(["onnx", "onnxscript"] if extra == "export" else [])]
+    needed = [
+        "torch",
+        "timm",
+        "safetensors",
+        "matplotlib",
+        "onnx",
+        *(["onnxscript"] if extra == "export" else []),
+    ]
     if missing := [name for name in needed if find_spec(name) is None]:
         raise ImportError(
             f"this needs {', '.join(missing)}. In the vreid-infer checkout, run: pip install '.[{extra}]'"
         )
+
+
+def require_suffix(path: PathLike, suffix: str) -> None:
+    """Guards an output name, so that a slip on the command line cannot replace an input."""
+    if Path(path).suffix.lower() != suffix:
+        raise ValueError(f"{path}: expected an output name that ends in {suffix}")

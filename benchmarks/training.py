@@ -1,0 +1,44 @@
+"""Model sizes, and the loader's share of a training step.  python -m benchmarks.training DATA"""
+
+import sys
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.timing import THREADS, compare
+from vreid_infer.dataset import Dataset
+from vreid_infer.layouts import read_dataset
+from vreid_infer.train.batches import Batches
+from vreid_infer.train.checkpoint import create_network
+from vreid_infer.train.learner import Learner
+from vreid_infer.train.recipes import RECIPES, resolve
+
+
+def print_size(model: str, **changes: object) -> None:
+    network = create_network(resolve(model, **changes)[0]).eval()
+    size = network.info.size
+    with FlopCounterMode(display=False) as counter:
+        network(torch.zeros(1, size, size, 3, dtype=torch.uint8))
+    millions = sum(parameter.numel() for parameter in network.parameters()) / 1e6
+    print(
+        f"{model} {changes} at {size}: {millions:.2f} M parameters, {counter.get_total_flops() / 2e9:.2f} GMACs"
+    )
+
+
+def time_loader(data: Dataset, name: str) -> None:
+    design, recipe = resolve("lfasm" if name == "lfasm" else "sdlau", name)
+    network = create_network(design)
+    batches = Batches(data.train, [network.info], recipe)
+    learner, batch = Learner(network, None, batches.classes, recipe, torch.device("cpu")), batches[0]
+    candidates = {"loading, one worker": batches.__getitem__, "the step": lambda n: learner.step(batch, n, 1)}
+    compare(f"Recipe {name}, {len(batch.labels)} images a batch", candidates, rounds=1, burst=3)
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(THREADS)
+    for model in "sdlau", "lfasm":
+        print_size(model)
+        print_size(model, size=234 if model == "lfasm" else 256)
+    print_size("sdlau", recipe="small")
+    for recipe_name in RECIPES:
+        time_loader(read_dataset(sys.argv[1]), recipe_name)

@@ -1,0 +1,71 @@
+import numpy as np
+import torch
+from scipy.ndimage import gaussian_filter
+
+from vreid_infer import Retinex
+from vreid_infer.drawing import draw_vehicle
+from vreid_infer.preprocess import prepare_batch
+from vreid_infer.train.checkpoint import create_network, save_checkpoint
+from vreid_infer.train.recipes import resolve
+
+TINY = dict(backbone="resnet10t", stages=3, size=48)
+TINY_FLAGS = [
+    "--backbone",
+    "resnet10t",
+    "--stages",
+    "3",
+    "--size",
+    "48",
+    "--no-pretrained",
+    "--device",
+    "cpu",
+]
+
+
+def tiny_network(model="sdlau", **changes):
+    extra = {"local_width": 16} if model == "lfasm" else {}
+    return create_network(resolve(model, **{**TINY, **extra, **changes})[0])
+
+
+def drawn_batch(network, count=6):
+    return torch.from_numpy(prepare_batch([draw_vehicle(n, 31 * n) for n in range(count)], network.info))
+
+
+def awaken(network):
+    """Moves the parts that start as the identity, and fits the norms, so that every part counts."""
+    with torch.no_grad():
+        for parameter in network.parameters():
+            if not parameter.any():
+                parameter.normal_(0, 0.05 if parameter.ndim > 1 else 0.3)
+        if getattr(network, "ptn", None):
+            network.ptn.on_image.output.bias.copy_(torch.tensor([-1, 2, 1, -1.5, 1, -1, 1.5, -1]))
+        for module in network.modules():
+            if hasattr(module, "momentum"):
+                module.momentum = 1.0
+        network.train()(drawn_batch(network, 32))
+    return network.eval()
+
+
+def tiny_checkpoint(path, model="sdlau", **changes):
+    torch.manual_seed(0)
+    save_checkpoint(awaken(tiny_network(model, **changes)), path)
+    return path
+
+
+def reference_retinex(rgb, settings=None):
+    """The formula of docs/preprocessing.md, in float64 and with real convolutions."""
+    settings = settings or Retinex()
+    pixels = rgb.astype(np.float64)
+    luminance = pixels @ (0.299, 0.587, 0.114)
+    scale = np.array(luminance.shape) / 256
+    blurs = [gaussian_filter(luminance, s * scale, mode="reflect", truncate=6) for s in settings.sigmas]
+    light = np.exp(np.mean(np.log(np.array(blurs) + settings.offset), 0))
+    gain = ((settings.target + settings.offset) / light) ** settings.strength
+    return pixels * np.minimum(gain, 255 / np.maximum(pixels.max(2), 1))[:, :, None]
+
+
+def blocky_image(rng, height, width):
+    """Hard edges between dark and bright patches, with noise on top."""
+    patches = rng.integers(0, 2, (4, 4, 1)) * rng.integers(0, 256, (4, 4, 3))
+    image = patches[np.arange(height) * 4 // height][:, np.arange(width) * 4 // width]
+    return np.clip(image + rng.integers(-9, 10, image.shape), 0, 255).astype(np.uint8)

@@ -1,0 +1,185 @@
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+from vreid_infer import Embedder, ImageError
+from vreid_infer.drawing import draw_vehicle
+from vreid_infer.embedder import BUNDLED_MODEL
+
+CARS = [draw_vehicle(n, 17 * n) for n in range(21)]
+FRAME = np.random.default_rng(0).integers(0, 256, (60, 100, 3), np.uint8)
+
+
+def assert_same(found, expected):
+    np.testing.assert_allclose(found, expected, atol=2e-6)
+
+
+def test_unit_rows_that_do_not_depend_on_batch_mates(embedder):
+    alone = np.vstack([embedder.embed(car) for car in CARS])
+    assert (alone.shape, alone.dtype) == ((21, 512), np.float32)
+    assert_same(np.linalg.norm(alone, axis=1), 1)
+    for count in 2, 3, 16, 21:
+        assert_same(embedder.embed(CARS[:count]), alone[:count])
+    assert_same(embedder.embed(reversed(CARS)), alone[::-1])
+    assert_same(Embedder(device="cpu", threads=1).embed(CARS), alone)
+
+
+def test_no_input_gives_no_rows(embedder):
+    for nothing in [], iter(()), np.empty((0, 8, 8, 3), np.uint8), np.array([]):
+        assert embedder.embed(nothing).shape == (0, 512)
+    for nothing in [], np.empty((0, 4)):
+        assert (
+            embedder.embed_boxes(FRAME, nothing).shape
+            == embedder.get_features(nothing, FRAME).shape
+            == (0, 512)
+        )
+
+
+def test_many_threads(embedder):
+    expected = embedder.embed(CARS)
+    shared = Embedder(device="cpu", threads=2)
+    with ThreadPoolExecutor(8) as pool:
+        for start, rows in enumerate(pool.map(lambda n: shared.embed(CARS[n : n + 1 + n % 4]), range(18))):
+            assert_same(rows, expected[start : start + 1 + start % 4])
+
+
+def test_a_generator_may_reuse_its_buffer_or_close_its_image(embedder, vehicles):
+    files = sorted(vehicles.glob("*/20.jpg"))
+
+    def reusing():
+        buffer = np.empty((50, 50, 3), np.uint8)
+        for car in CARS:
+            buffer[:] = car[:50, :50]
+            yield buffer
+
+    def closing():
+        for file in files:
+            image = Image.open(file)
+            yield image
+            image.close()
+
+    assert_same(embedder.embed(reusing()), embedder.embed([car[:50, :50] for car in CARS]))
+    assert_same(embedder.embed(closing()), embedder.embed(files))
+
+
+def test_a_stream_reads_only_a_little_ahead(embedder):
+    source = iter([FRAME] * 10_000)
+    next(embedder.embed_stream(source))
+    assert len(list(source)) > 9_900
+
+
+@pytest.mark.parametrize(
+    ("box", "rows", "columns"),
+    [
+        ([10, 5, 40, 30], (5, 30), (10, 40)),
+        ([9.6, 5.4, 40.4, 29.5], (5, 30), (10, 40)),
+        ([-20, -20, 40, 1e30], (0, 60), (0, 40)),
+        ([10.1, 5, 10.2, 5], (5, 6), (10, 11)),
+        ([0, 0, 0, 0], (0, 1), (0, 1)),
+        ([99.9, 59.9, 120, 70], (59, 60), (99, 100)),
+    ],
+)
+def test_box_rules(embedder, box, rows, columns):
+    assert_same(embedder.embed_boxes(FRAME, box), embedder.embed(FRAME[slice(*rows), slice(*columns)]))
+
+
+@pytest.mark.parametrize(
+    "box", [[100, 0, 120, 9], [-9, 0, 0, 9], [0, np.nan, 5, 5], [0, 0, np.inf, 5], [30, 20, 9, 9]]
+)
+def test_bad_boxes(embedder, box):
+    boxes = [[0, 0, 9, 9], [1, 1, 20, 20], box]
+    with pytest.raises(ImageError, match="box 2"):
+        embedder.embed_boxes(FRAME, boxes)
+    rows = embedder.embed_boxes(FRAME, boxes, on_error="nan")
+    assert np.isnan(rows[2]).all()
+    assert_same(rows[:2], embedder.embed_boxes(FRAME, boxes[:2]))
+
+
+def test_a_tracker_keeps_going_outside_the_frame(embedder):
+    assert_same(embedder.get_features([[150, 10, 180, 30]], FRAME), embedder.embed(FRAME[10:30, 99:]))
+
+
+def test_the_first_bad_image_is_reported(embedder):
+    images = [*CARS[:17], b"junk", None, CARS[0]]
+    with pytest.raises(ImageError, match="image 17"):
+        embedder.embed(iter(images))
+    assert np.isnan(embedder.embed(images, on_error="nan")).all(1).nonzero()[0].tolist() == [17, 18]
+
+
+def test_bad_arguments(embedder):
+    for call, cause in [
+        (lambda: embedder.embed(FRAME / 255), "uint8"),
+        (lambda: embedder.embed(FRAME.transpose(2, 0, 1)), "channels last"),
+        (lambda: embedder.embed(FRAME[:0]), "100x0"),
+        (lambda: embedder.embed(None), "NoneType"),
+        (lambda: embedder.embed(FRAME, color="hsv"), "color"),
+        (lambda: embedder.embed(FRAME, on_error="skip"), "on_error"),
+        (lambda: embedder.embed_boxes(FRAME, np.zeros((2, 6))), r"\(N, 4\)"),
+        (lambda: Embedder(device="tpu"), "device"),
+        (lambda: Embedder(threads=0), "threads"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            call()
+
+
+def test_a_missing_gpu_is_an_error():
+    with pytest.raises(RuntimeError, match="cuda:99"):
+        Embedder(device="cuda:99")
+
+
+def edited_model(tmp_path, edit):
+    model = onnx.load(BUNDLED_MODEL)
+    edit(model)
+    onnx.save(model, tmp_path / "edited.onnx")
+    return tmp_path / "edited.onnx"
+
+
+def test_non_finite_output_is_an_error_even_when_bad_images_are_not(tmp_path):
+    def poison(model):
+        last = [tensor for tensor in model.graph.initializer if list(tensor.dims) == [512]][-1]
+        last.raw_data = np.full(512, np.nan, np.float32).tobytes()
+
+    with pytest.raises(RuntimeError, match="non-finite"):
+        Embedder(edited_model(tmp_path, poison)).embed(FRAME, on_error="nan")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"format_version": 2}, "Upgrade"),
+        ({"size": 64}, "implies"),
+        ({"size": "x"}, "damaged"),
+        (None, "no vreid"),
+    ],
+)
+def test_a_wrong_record_is_refused(tmp_path, change, cause):
+    def edit(model):
+        entry = model.metadata_props.pop()
+        if change:
+            model.metadata_props.add(key=entry.key, value=json.dumps(json.loads(entry.value) | change))
+
+    with pytest.raises(ValueError, match=cause):
+        Embedder(edited_model(tmp_path, edit))
+
+
+@pytest.mark.parametrize("name", ["cut.onnx", "cut.safetensors", "model.pt"])
+def test_damaged_and_foreign_models_are_named(tmp_path, name):
+    (tmp_path / name).write_bytes(BUNDLED_MODEL.read_bytes()[:5000])
+    with pytest.raises(ValueError, match=name):
+        Embedder(tmp_path / name)
+
+
+def test_serving_is_silent_and_loads_no_torch(tmp_path):
+    code = (
+        "import sys, numpy, vreid_infer, vreid_infer.cli;"
+        "vreid_infer.Embedder().embed(numpy.zeros((9, 9, 3), 'uint8'));"
+        "sys.exit(bool({'torch', 'cv2', 'onnx'} & set(sys.modules)))"
+    )
+    result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
+    assert (result.returncode, result.stdout, result.stderr) == (0, b"", b"")

@@ -1,0 +1,125 @@
+import platform
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from helpers import tiny_checkpoint
+from onnx import numpy_helper
+
+from vreid_infer import Embedder
+from vreid_infer.export import convert
+from vreid_infer.export.convert import export_onnx
+from vreid_infer.export.parity import check_parity
+from vreid_infer.onnx_backend import OnnxBackend
+from vreid_infer.preprocess import prepare_batch
+from vreid_infer.train.checkpoint import load_checkpoint
+from vreid_infer.train.views import read_views
+
+
+@pytest.fixture(scope="module")
+def crops(vehicles):
+    return sorted(vehicles.glob("*/*.jpg"))
+
+
+@pytest.fixture(scope="module")
+def exports(checkpoint, crops):
+    paths = {precision: checkpoint.with_name(f"{precision}.onnx") for precision in ("fp32", "fp16", "int8")}
+    for precision, path in paths.items():
+        export_onnx(checkpoint, path, precision, crops)
+    return paths
+
+
+@pytest.mark.parametrize(("precision", "floor"), [("fp32", 0.9999), ("fp16", 0.999), ("int8", 0.97)])
+def test_exports_agree_with_pytorch_at_any_batch_size(checkpoint, exports, crops, precision, floor):
+    network, backend = load_checkpoint(checkpoint), OnnxBackend(exports[precision], "cpu", 2)
+    assert (backend.info.precision, backend.info.fingerprint) == (precision, network.info.fingerprint)
+    pixels = prepare_batch(crops[:37], network.info)
+    with torch.no_grad():
+        expected, views = (
+            network(torch.from_numpy(pixels)).numpy(),
+            network.analyse(torch.from_numpy(pixels))[1],
+        )
+    if "homography" in views:
+        assert (views["homography"] - torch.eye(3)).abs().amax((1, 2)).min() > 0.15
+    whole = backend.run(pixels)
+    assert (whole * expected).sum(1).min() >= floor
+    for count in 1, 3:
+        np.testing.assert_allclose(backend.run(pixels[:count]), whole[:count], atol=1e-5)
+
+
+def test_files_are_plain_small_and_private(exports):
+    for path in exports.values():
+        model = onnx.load(path)
+        assert {node.domain for node in model.graph.node} == {""} and len(model.graph.output) == 1
+        assert model.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.UINT8
+        assert b'.py"' not in path.read_bytes() and b"classifier" not in path.read_bytes()
+    fp32, fp16, int8 = (path.stat().st_size for path in exports.values())
+    assert int8 < 0.6 * fp32 and fp16 < 0.6 * fp32
+
+
+def test_an_export_keeps_the_views(checkpoint, exports, crops):
+    expected = read_views(checkpoint, crops[:2])[2]
+    for precision, path in exports.items():
+        found = read_views(path, crops[:2])[2]
+        assert found.keys() == expected.keys()
+        for name, view in expected.items():
+            assert (
+                np.abs(found[name] - view).mean()
+                < (0.1 if precision == "int8" else 0.01) * np.abs(view).mean()
+            )
+
+
+def test_int8_weights_cannot_saturate(exports):
+    tensors = [numpy_helper.to_array(t) for t in onnx.load(exports["int8"]).graph.initializer]
+    largest = max(np.abs(t.astype(int)).max() for t in tensors if t.dtype == np.int8)
+    assert largest > 32 and 2 * 255 * largest < 2**15
+
+
+@pytest.mark.skipif(
+    platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-user"
+)
+def test_int8_on_a_processor_without_vnni(exports, crops, tmp_path):
+    code = (
+        "import sys, numpy, vreid_infer as v; assert v._native.instruction_sets()[0] == 'avx2';"
+        "numpy.save(sys.argv[1], v.Embedder(sys.argv[2], 'cpu', 1).embed(sys.argv[3:]))"
+    )
+    command = [sys.executable, "-c", code, tmp_path / "out.npy", exports["int8"], *crops[:2]]
+    subprocess.run(
+        ["qemu-x86_64", "-cpu", "Haswell", *command], check=True, capture_output=True, cwd=tmp_path
+    )
+    assert (np.load(tmp_path / "out.npy") * Embedder(exports["int8"], "cpu").embed(crops[:2])).sum(
+        1
+    ).min() > 0.995
+
+
+def test_parity_sees_a_fault_that_only_batches_show(exports, crops):
+    good, mixing = (OnnxBackend(exports["fp32"], "cpu", 1) for _ in range(2))
+    mixing.run = lambda batch: good.run(batch)[::-1]
+    with pytest.raises(RuntimeError, match="differs"):
+        check_parity(good, mixing, prepare_batch(crops[::6], good.info), 0.9999)
+
+
+def test_a_failed_export_writes_nothing(tmp_path, monkeypatch):
+    def damage(model):
+        weights = max(model.graph.initializer, key=lambda tensor: np.prod(tensor.dims))
+        weights.raw_data = (-numpy_helper.to_array(weights)).tobytes()
+
+    monkeypatch.setattr(convert, "store_weights_as_half", damage)
+    source = tiny_checkpoint(tmp_path / "m.safetensors", "baseline")
+    (tmp_path / "m.onnx").write_text("the previous export")
+    with pytest.raises(RuntimeError, match="nothing was written"):
+        export_onnx(source, tmp_path / "m.onnx", "fp16")
+    with pytest.raises(ValueError, match="--calibration"):
+        export_onnx(source, tmp_path / "m.onnx", "int8")
+    assert (tmp_path / "m.onnx").read_text() == "the previous export" and len(list(tmp_path.iterdir())) == 2
+
+
+def test_the_modern_recipes_layers_export(tmp_path, crops):
+    source = tiny_checkpoint(
+        tmp_path / "m.safetensors", stages=4, last_stride=1, pooling="gem", neck=True, size=75
+    )
+    assert export_onnx(source, tmp_path / "m.onnx", "int8", crops).mean >= 0.99

@@ -1,0 +1,62 @@
+"""The files of a training run. Each is replaced atomically, so a kill leaves none corrupt."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from safetensors import SafetensorError, safe_open
+
+from vreid_infer.system import PathLike, atomic_path
+from vreid_infer.train.learner import Learner
+
+STATE_VERSION = 1
+
+
+@dataclass
+class History:
+    step: int = 0
+    losses: list[float] = field(default_factory=list)  # one a step
+    validations: list[dict[str, float]] = field(default_factory=list)  # epoch, mAP and rank1
+    cmc: list[float] = field(default_factory=list)  # of the last validation
+
+
+class RunFolder:
+    """`settings` are whatever must be equal for a run to resume."""
+
+    def __init__(self, folder: PathLike, settings: dict[str, Any]) -> None:
+        self.folder, self._settings = Path(folder), settings
+        self.model = self.folder / "model.safetensors"
+        self.state = self.folder / "resume.safetensors"
+        self.curves = self.folder / "curves.png"
+
+    def require_unused(self) -> None:
+        if self.state.exists():
+            raise FileExistsError(f"{self.folder} holds an unfinished run. Pass --resume, or --overwrite.")
+        if self.model.exists():
+            raise FileExistsError(
+                f"{self.model} is a finished model. Choose another --out, or pass --overwrite."
+            )
+
+    def save_state(self, learner: Learner, history: History) -> None:
+        record = {"format_version": STATE_VERSION, "settings": self._settings, "history": asdict(history)}
+        with atomic_path(self.state) as temporary:
+            temporary.write_bytes(safetensors.torch.save(learner.state(), {"run": json.dumps(record)}))
+
+    def restore(self, learner: Learner) -> History:
+        try:
+            with safe_open(self.state, "pt") as file:
+                record = json.loads((file.metadata() or {})["run"])
+            if record["format_version"] != STATE_VERSION:
+                raise ValueError(f"{self.state}: written by a later vreid-infer. Upgrade to resume it.")
+            for name, value in self._settings.items():
+                if (before := record["settings"].get(name, value)) != value:
+                    raise ValueError(
+                        f"{self.folder} was started with {name} {before!r}, but now it is {value!r}. "
+                        "Resume with the same command and data."
+                    )
+            learner.restore(safetensors.torch.load_file(self.state))
+            return History(**record["history"])
+        except (SafetensorError, KeyError, json.JSONDecodeError) as error:
+            raise ValueError(f"{self.state}: damaged ({error}). Pass --overwrite to start again.") from error

@@ -1,0 +1,35 @@
+"""Reads a model's intermediate results, from a checkpoint or from our ONNX."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnxruntime as ort
+import torch
+from numpy.typing import NDArray
+
+from vreid_infer.arrays import Pixels, Vectors
+from vreid_infer.embedder import Embedder
+from vreid_infer.images import ImageInput
+from vreid_infer.onnx_backend import INPUT
+from vreid_infer.preprocess import prepare_batch
+from vreid_infer.train.checkpoint import load_checkpoint
+
+VIEW_PREFIX = "view:"  # marks the views among the inner tensors of an ONNX graph
+
+
+def read_views(model: Path, images: Sequence[ImageInput]) -> tuple[Pixels, Vectors, dict[str, NDArray[Any]]]:
+    """The model's inputs for these images, its vectors and its views."""
+    embedder = Embedder(model, device="cpu")
+    vectors, pixels = embedder.embed(images), prepare_batch(images, embedder.info)
+    if model.suffix.lower() != ".onnx":
+        with torch.no_grad():
+            views = load_checkpoint(model).analyse(torch.from_numpy(pixels))[1]
+        return pixels, vectors, {name: view.numpy() for name, view in views.items()}
+    proto = onnx.load(model, load_external_data=False)
+    names = [info.name for info in proto.graph.value_info if info.name.startswith(VIEW_PREFIX)]
+    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    session = ort.InferenceSession(proto.SerializeToString(), providers=["CPUExecutionProvider"])
+    arrays = session.run(names, {INPUT: pixels})
+    return pixels, vectors, {name.removeprefix(VIEW_PREFIX): a for name, a in zip(names, arrays, strict=True)}

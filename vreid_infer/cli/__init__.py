@@ -1,0 +1,43 @@
+"""The `vreid` command. Results go to standard output, and all else to standard error."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from vreid_infer.cli import building, serving
+from vreid_infer.cli.common import printable
+
+USER_ERRORS = (ValueError, OSError, RuntimeError, ImportError, FloatingPointError)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}. See `{self.prog} --help`.\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _Parser(prog="vreid", description="Vehicle re-identification: train, export, embed and rank.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    serving.add_commands(commands.add_parser)
+    building.add_commands(commands.add_parser)
+    args = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        args.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        print(f"vreid {args.command}: interrupted", file=sys.stderr)
+        return 130
+    except USER_ERRORS as error:
+        if os.environ.get("VREID_TRACEBACK"):
+            raise
+        print(f"vreid {args.command}: {printable(' '.join(str(error).splitlines()))}", file=sys.stderr)
+        return 1
+    return 0

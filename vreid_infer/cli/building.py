@@ -1,0 +1,129 @@
+"""The commands that need an extra: train, export and explain. They import it only when they run."""
+
+import sys
+from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from vreid_infer.cli.common import AddCommand, add_subset, command, image_files
+from vreid_infer.embedder import BUNDLED_MODEL
+from vreid_infer.layouts import read_dataset, read_listed
+from vreid_infer.system import require_extra
+from vreid_infer.train.recipes import MODELS, RECIPES, resolve
+from vreid_infer.train.settings import Architecture, Recipe
+
+
+def add_commands(add: AddCommand) -> None:
+    parser = command(add, "train", train)
+    parser.add_argument(
+        "data", type=Path, help="a manifest, a public benchmark or a folder of vehicle folders"
+    )
+    parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="gets model.safetensors")
+    parser.add_argument("--model", choices=MODELS, default=SUPPRESS, help="default: sdlau")
+    parser.add_argument("--recipe", choices=RECIPES, help="sets the flags below (default: the model's paper)")
+    parser.add_argument("--init", type=Path, metavar="CHECKPOINT", help="fine-tune this model")
+    parser.add_argument(
+        "--teacher", type=Path, metavar="CHECKPOINT", help="distil this model into the new one"
+    )
+    add_subset(parser)
+    parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
+    parser.add_argument("--workers", type=int, help="loader processes (default: 0, or up to 8 for a GPU)")
+    parser.add_argument("--resume", action="store_true", help="go on with the run in DIR, if it has begun")
+    parser.add_argument("--overwrite", action="store_true", help="replace the run in DIR")
+    _add_settings(parser, Architecture)
+    _add_settings(parser, Recipe)
+
+    parser = command(add, "export", export)
+    parser.add_argument("checkpoint", type=Path, help="a .safetensors file, or the folder of a training run")
+    parser.add_argument("-o", "--out", required=True, type=Path, metavar="OUT.onnx")
+    parser.add_argument("--target", choices=["onnxruntime"], default="onnxruntime")
+    parser.add_argument("--precision", choices=["fp32", "fp16", "int8"], default="fp32", help="default: fp32")
+    parser.add_argument(
+        "--calibration",
+        type=Path,
+        metavar="DATA",
+        help="typical crops, to calibrate INT8 and to check any export",
+    )
+
+    parser = command(add, "explain", explain)
+    parser.add_argument("first", type=Path, metavar="A.jpg")
+    parser.add_argument(
+        "second", type=Path, nargs="?", metavar="B.jpg", help="adds the correspondences with A"
+    )
+    parser.add_argument("-o", "--out", required=True, type=Path, metavar="OUT.png")
+    parser.add_argument("--model", type=Path, default=BUNDLED_MODEL, help="a .onnx or .safetensors file")
+
+
+def train(args: Namespace) -> None:
+    """Train a model on labelled images."""
+    given = {
+        f.name: getattr(args, f.name) for f in (*fields(Architecture), *fields(Recipe)) if f.name in args
+    }
+    data = read_dataset(args.data, args.subset)
+    require_extra("train")
+    from vreid_infer.train import loop
+    from vreid_infer.train.checkpoint import load_checkpoint
+
+    if args.init:
+        own = load_checkpoint(args.init).design
+        if clashes := [name for name, value in given.items() if getattr(own, name, value) != value]:
+            raise ValueError(f"--init keeps its checkpoint's architecture. Leave out {_flag(clashes[0])}.")
+        given["model"] = own.model
+    design, recipe = resolve(recipe=args.recipe, **given)
+    loop.train(
+        data,
+        args.out,
+        args.init or design,
+        recipe,
+        teacher=args.teacher,
+        device=args.device,
+        workers=args.workers,
+        resume=args.resume,
+        overwrite=args.overwrite,
+    )
+
+
+def export(args: Namespace) -> None:
+    """Convert a checkpoint to ONNX, and keep the result if it agrees with the checkpoint."""
+    crops = []
+    if args.calibration:
+        data = read_listed(args.calibration)
+        listed = data and ([*data.train, *data.unsplit] or data.samples())
+        crops = [sample.path for sample in listed] if listed else image_files([args.calibration])
+    require_extra("export")
+    from vreid_infer.export.convert import export_onnx
+
+    checkpoint = args.checkpoint / "model.safetensors" if args.checkpoint.is_dir() else args.checkpoint
+    parity = export_onnx(checkpoint, args.out, args.precision, crops)
+    checked = "crops" if crops else "drawn vehicles"
+    print(
+        f"wrote {args.out}; cosine to the checkpoint on {parity.crops} {checked}: "
+        f"mean {parity.mean:.5f}, worst {parity.worst:.5f}",
+        file=sys.stderr,
+    )
+
+
+def explain(args: Namespace) -> None:
+    """Draw what a model attends to in an image, and which parts of two images correspond."""
+    require_extra("train")
+    from vreid_infer.train.explain import draw_explanation
+
+    draw_explanation(args.model, [path for path in (args.first, args.second) if path], args.out)
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _add_settings(parser: ArgumentParser, settings: type[Architecture] | type[Recipe]) -> None:
+    """A flag for each field. One that is not given stays out of the result, so the recipe decides."""
+    group = parser.add_argument_group(settings.__name__.lower())
+    for option in fields(settings):
+        if option.name == "model":
+            continue
+        kind: dict[str, Any] = {"action": BooleanOptionalAction}
+        if not isinstance(option.default, bool):
+            choices = option.metadata["choices"]
+            kind = {"type": type(option.default), "choices": choices, "metavar": None if choices else "X"}
+        group.add_argument(_flag(option.name), default=SUPPRESS, help=option.metadata["help"], **kind)

@@ -1,0 +1,80 @@
+"""What the commands share."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from vreid_infer.arrays import Vectors
+from vreid_infer.embedder import Embedder, OnError
+from vreid_infer.images import find_images
+from vreid_infer.pipeline import collect
+
+AddCommand = Callable[..., argparse.ArgumentParser]
+PROGRESS_FROM = 500  # images
+
+
+def command(add: AddCommand, name: str, run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
+    """A sub-command that its function's docstring describes."""
+    parser = add(name, help=run.__doc__, description=run.__doc__)
+    parser.set_defaults(run=run)
+    return parser
+
+
+def add_subset(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--subset", help="a public benchmark's test set, such as 1600, large or VD2-medium")
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, got {text!r}")
+    return int(text)
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that a file name cannot drive the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def image_files(inputs: Iterable[Path]) -> list[Path]:
+    """The files that are named, and the images below the folders that are named, each once."""
+    files = []
+    for path in inputs:
+        if not path.exists():
+            raise FileNotFoundError(f"{path}: no such file or folder")
+        found = find_images(path) if path.is_dir() else [path]
+        if not found:
+            raise ValueError(f"{path}: expected a folder with images, but found none")
+        files += found
+    return list(dict.fromkeys(files))
+
+
+def embed_files(embedder: Embedder, files: Sequence[Path], on_error: OnError = "raise") -> Vectors:
+    blocks = embedder.embed_stream(files, on_error=on_error)
+    shown = len(files) >= PROGRESS_FROM and sys.stderr.isatty()
+    return collect(_with_progress(blocks, len(files)) if shown else blocks, embedder.info.dim)
+
+
+def embed_named(
+    embedder: Embedder, files: Sequence[Path], skip_unreadable: bool
+) -> tuple[list[str], Vectors]:
+    """The names and vectors of the files. Any that are skipped are listed on standard error."""
+    vectors = embed_files(embedder, files, "nan" if skip_unreadable else "raise")
+    good = np.isfinite(vectors[:, 0])
+    for row in np.flatnonzero(~good).tolist():
+        print(f"skipped, unreadable: {printable(str(files[row]))}", file=sys.stderr)
+    if not good.any():
+        raise ValueError(f"none of the {len(files)} images could be read")
+    names = [str(file) for file, read in zip(files, good, strict=True) if read]
+    return names, vectors if good.all() else vectors[good]
+
+
+def _with_progress(blocks: Iterable[Vectors], total: int) -> Iterator[Vectors]:
+    from tqdm import tqdm
+
+    with tqdm(total=total, desc="embed", unit="image", leave=False) as bar:
+        for block in blocks:
+            bar.update(len(block))
+            yield block
