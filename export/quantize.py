@@ -14,28 +14,34 @@ from onnx import NodeProto, helper, numpy_helper
 
 from vreid_infer.arrays import Pixels
 from vreid_infer.export.calibration import Floats, observe, round_weights
-from vreid_infer.export.graph import drop_unused_weights, shapes
+from vreid_infer.export.equalize import equalize
+from vreid_infer.export.graph import attributes, drop_unused_weights, shapes
 
 SELECTING_OPS = {"MaxPool", "ReduceMax", "Resize"}  # their outputs are among their inputs
-INTEGER_OPS = {"Conv", "Relu", "Add", "Mul", "Concat", "GlobalAveragePool", *SELECTING_OPS}
+INTEGER_OPS = {"Conv", "Relu", "Add", "Mul", "GlobalAveragePool", *SELECTING_OPS}
 # Without VNNI, x86 adds two uint8 x int8 products in 16 bits: 2 * 255 * 64 is the most that fits.
 WEIGHT_LIMIT = 64
+EQUALIZING_CROPS = 32
 
 
 def quantize(model: onnx.ModelProto, crops: Pixels) -> None:
     """Quantise the work on feature maps in place, calibrated on prepared crops. The small head stays FP32."""
     _replace_means(model)
+    equalize(model, crops[:EQUALIZING_CROPS])
     graph, shape = model.graph, shapes(model)
-    integer = {node.name for node in graph.node if _works_on_maps(node, shape)}
+    integer = {node.name for node in graph.node if _works_on_maps(node, shape)} - _around_joins(graph)
     seen = observe(model, _activations(graph, integer), crops)
     grids = {name: observed.scale_and_zero() for name, observed in seen.items()}
+    image = next(node.input[0] for node in graph.node if node.op_type == "Conv")
+    extremes = np.stack([np.zeros_like(crops[0]), np.full_like(crops[0], 255)])
+    grids[image] = observe(model, [image], extremes)[image].scale_and_zero()  # one step a grey level
     writer = _Writer(graph)
     for node in graph.node:
         if node.name in integer and node.op_type in SELECTING_OPS:
             grids[node.output[0]] = grids[node.input[0]]
         if node.name in integer and node.op_type == "Conv":
             writer.quantize_weights(node, grids[node.input[0]][0], seen[node.input[0]].mean)
-        writer.add(node, grids)
+        writer.add(node, grids, node.name in integer)
     del graph.node[:]
     graph.node.extend(writer.nodes)
     drop_unused_weights(model)
@@ -47,11 +53,16 @@ class _Writer:
     def __init__(self, graph: onnx.GraphProto) -> None:
         self.graph = graph
         self.nodes: list[NodeProto] = []
+        self._floats: set[str] = set()
         self.weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
 
-    def add(self, node: NodeProto, grids: dict[str, tuple[float, int]]) -> None:
-        """The node, reading rounded inputs, with a Q/DQ pair after each output that has a grid."""
-        node.input[:] = [f"{name}.rounded" if name in grids else name for name in node.input]
+    def add(self, node: NodeProto, grids: dict[str, tuple[float, int]], integer: bool) -> None:
+        """The node, with a Q/DQ pair after each output that has a grid. Float nodes pass floats to each other."""
+        node.input[:] = [
+            f"{name}.rounded" if name in grids and (integer or name not in self._floats) else name
+            for name in node.input
+        ]
+        self._floats.update(() if integer else node.output)
         self.nodes.append(node)
         for name in filter(grids.__contains__, node.output):
             scale, zero = grids[name]
@@ -65,7 +76,7 @@ class _Writer:
         bias = self.weights[conv.input[2]] if len(conv.input) > 2 else np.zeros(len(weights), np.float32)
         # The floor keeps the bias of a channel with vanishing weights within 32 bits.
         integers, scales = round_weights(weights, WEIGHT_LIMIT, np.abs(bias) / input_scale / 2**30)
-        given = {attribute.name: helper.get_attribute_value(attribute) for attribute in conv.attribute}
+        given = attributes(conv)
         drift = torch.conv2d(
             torch.from_numpy(mean_input),
             torch.from_numpy(integers * scales[:, None, None, None] - weights),
@@ -98,8 +109,19 @@ def _works_on_maps(node: NodeProto, shape: dict[str, list[int]]) -> bool:
     )
 
 
+def _around_joins(graph: onnx.GraphProto) -> set[str]:
+    """The nodes on either side of a Concat. LFASM's join is nearly the identity, and 7 bits lose the rest."""
+    joins = [node for node in graph.node if node.op_type == "Concat"]
+    joined, parts = {join.output[0] for join in joins}, {name for join in joins for name in join.input}
+    names = set()
+    for node in graph.node:
+        if joined & set(node.input) or (node.op_type == "Mul" and node.output[0] in parts):
+            names.add(node.name)
+    return names
+
+
 def _activations(graph: onnx.GraphProto, integer: set[str]) -> list[str]:
-    """The tensors around the integer nodes, but for those that only a ReLU reads: it fuses with their maker."""
+    """The tensors around the integer nodes. One that only a ReLU reads is left out, so the two fuse."""
     readers = defaultdict(set)
     for node in graph.node:
         for name in node.input:

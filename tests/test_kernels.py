@@ -46,7 +46,7 @@ def test_retinex_takes_bgr_by_default():
 def test_retinex_evens_the_light_but_keeps_paint_apart():
     image = draw_vehicle(5)
     dim = image // 3
-    assert abs(retinex(image).mean() - retinex(dim).mean()) < 0.7 * (image.mean() - dim.mean())
+    assert retinex(image).mean() / retinex(dim).mean() < 2 < image.mean() / dim.mean()
     black, white = (retinex(np.full((32, 32, 3), level, np.uint8)).mean() for level in (25, 235))
     assert white - black > 100
 

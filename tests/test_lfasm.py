@@ -23,7 +23,7 @@ def test_full_size_is_near_the_papers_table():
     assert counter.get_total_flops() / 2 == pytest.approx(19.46e9 / 2, rel=0.15)  # the table counts a pair
 
 
-@pytest.mark.parametrize(("ptn", "local", "ctl"), itertools.product([False, True], repeat=3))
+@pytest.mark.parametrize(("ptn", "local", "ctl"), list(itertools.product([False, True], repeat=3)))
 def test_every_part_can_be_switched_off_and_learns_when_on(ptn, local, ctl):
     network = awaken(tiny_network("lfasm", ptn=ptn, local_features=local, ctl=ctl))
     assert [bool(part) for part in (network.ptn, network.local, network.ctl)] == [ptn, local, ctl]
@@ -58,7 +58,11 @@ def test_the_warp_agrees_with_opencv(seed):
     to_unit = np.array([[2 / width, 0, 1 / width - 1], [0, 2 / height, 1 / height - 1], [0, 0, 1]])
     in_pixels = np.linalg.inv(to_unit) @ homography @ to_unit
     expected = cv2.warpPerspective(
-        image, in_pixels, (width, height), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        image,
+        in_pixels,
+        (width, height),
+        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+        borderMode=cv2.BORDER_REPLICATE,
     )
     found = warp(torch.from_numpy(image).permute(2, 0, 1)[None], torch.from_numpy(homography)[None])
     error = np.abs(found[0].permute(1, 2, 0).numpy() - expected)

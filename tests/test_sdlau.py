@@ -18,7 +18,7 @@ def test_the_default_is_the_papers():
     assert shapes["last"] == (2048, 12, 12)
 
 
-@pytest.mark.parametrize(("shallow", "deep", "stripes"), itertools.product([False, True], repeat=3))
+@pytest.mark.parametrize(("shallow", "deep", "stripes"), list(itertools.product([False, True], repeat=3)))
 def test_every_part_can_be_switched_off_and_learns_when_on(shallow, deep, stripes):
     network = awaken(tiny_network(shallow_attention=shallow, deep_attention=deep, stripes=stripes))
     assert [bool(part) for part in (network.shallow, network.deep, network.stripes)] == [

@@ -15,7 +15,9 @@ def distort(image: Pixels, rng: Generator, strength: float) -> Pixels:
     if rng.random() < 0.3:
         image = cast_shadow(image, rng, strength)
     image = change_colour_response(image, rng, strength)
-    return blur(image, rng, strength) if rng.random() < 0.4 else image
+    if rng.random() < 0.4:
+        image = blur(image, rng, strength)
+    return add_noise(image, rng, strength) if rng.random() < 0.3 else image
 
 
 def change_viewpoint(image: Pixels, rng: Generator, strength: float) -> Pixels:
@@ -58,6 +60,12 @@ def blur(image: Pixels, rng: Generator, strength: float) -> Pixels:
     soft = cv2.GaussianBlur(image, (0, 0), 0.4 * width / across, sigmaY=0.4 * height / down)
     small = cv2.resize(soft, (max(1, round(across)), max(1, round(down))))
     return np.asarray(cv2.resize(small, (width, height)))
+
+
+def add_noise(image: Pixels, rng: Generator, strength: float) -> Pixels:
+    """Sensor noise of up to 10 grey levels either way."""
+    reach = 1 + int(strength * rng.uniform(0, 10))
+    return np.asarray(cv2.add(image, rng.integers(-reach, reach + 1, image.shape, np.int16), dtype=cv2.CV_8U))
 
 
 def repaint(image: Pixels, rng: Generator) -> Pixels:

@@ -67,7 +67,7 @@ def correspondences(maps: Array) -> Array:
     The strongest come first: by similarity times the size of the attended features.
     """
     _, channels, height, width = maps.shape
-    features = maps.reshape(2, channels, -1)
+    features = maps[:, :, 1:-1, 1:-1].reshape(2, channels, -1)  # padding makes all borders alike
     features = features - features.mean((0, 2), keepdims=True)
     sizes = np.linalg.norm(features, axis=1) + 1e-12
     similarity = (features[0] / sizes[0]).T @ (features[1] / sizes[1])
@@ -75,8 +75,8 @@ def correspondences(maps: Array) -> Array:
     first = np.flatnonzero(similarity.argmax(0)[best] == np.arange(len(best)))
     second = best[first]
     strength = similarity[first, second] * np.sqrt(sizes[0, first] * sizes[1, second])
-    rows, columns = np.divmod(np.stack([first, second], 1)[np.argsort(-strength)[:MAX_LINES]], width)
-    return np.stack([(columns + 0.5) / width, (rows + 0.5) / height], 2)
+    rows, columns = np.divmod(np.stack([first, second], 1)[np.argsort(-strength)[:MAX_LINES]], width - 2)
+    return np.stack([(columns + 1.5) / width, (rows + 1.5) / height], 2)
 
 
 def _draw_panel(axes: Axes, title: str, image: Pixels, heat: Array | None = None) -> None:

@@ -62,7 +62,7 @@ class LocalFeatures(nn.Module):
         for stage in self.encoder:
             skips.append(maps := stage(maps))
         for reduce, mix, skip in zip(self.reducers, self.mixers, skips[2::-1], strict=True):
-            maps = mix(skip + nn.functional.interpolate(reduce(maps), skip.shape[2:], mode="nearest-exact"))
+            maps = mix(skip + nn.functional.interpolate(reduce(maps), skip.shape[2:], mode="nearest"))
         scores = self.score(maps)
         flat = nn.functional.softplus(scores.flatten(1).float())
         mask: Tensor = nn.functional.normalize(flat, dim=1, eps=1e-12) * flat.shape[1] ** 0.5

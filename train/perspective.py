@@ -1,7 +1,8 @@
 """LFASM's perspective transformer (Eq. 6).
 
 Coordinates run from -1 to 1 between the outer edges of a map, so pixel i of n has its centre
-at (2i + 1) / n - 1. A homography takes output coordinates to input ones. Outside the map are zeros.
+at (2i + 1) / n - 1. A homography takes output coordinates to input ones. Points outside the map
+take its nearest edge, because the step to zeros would be a strong false feature.
 """
 
 import torch
@@ -22,7 +23,11 @@ def sampling_grid(homography: Tensor, height: int, width: int) -> Tensor:
     points = rows[:, :, 0] * x + (rows[:, :, 1] * y[:, None] + rows[:, :, 2])
     depth = points[:, 2:]
     depth = torch.where(depth < 0, depth.clamp_max(-MIN_DENOMINATOR), depth.clamp_min(MIN_DENOMINATOR))
-    return (points[:, :2] / depth).clamp(-3, 3).permute(0, 2, 3, 1)
+    # Clamping to the outer centres is border padding, and ONNX Runtime samples far faster without that mode.
+    across, down = (points[:, :2] / depth).unbind(1)
+    return torch.stack(
+        [across.clamp(1 / width - 1, 1 - 1 / width), down.clamp(1 / height - 1, 1 - 1 / height)], 3
+    )
 
 
 def warp(maps: Tensor, homography: Tensor) -> Tensor:

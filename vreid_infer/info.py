@@ -39,8 +39,9 @@ class ModelInfo:
     retinex: Retinex | None
     options: dict[str, Any] = field(default_factory=dict, hash=False)  # the architecture's switches
     resize: str = "bilinear"  # antialiased
-    mean: tuple[float, float, float] = (123.675, 116.28, 103.53)
-    std: tuple[float, float, float] = (58.395, 57.12, 57.375)
+    # ImageNet's, but equal across the channels, so that INT8 models take the pixels without rounding.
+    mean: tuple[float, float, float] = (114.0, 114.0, 114.0)
+    std: tuple[float, float, float] = (58.0, 58.0, 58.0)
     precision: str = "fp32"
     fingerprint: str = ""  # shared by a checkpoint and all its exports
     provenance: dict[str, Any] = field(default_factory=dict, hash=False)
