@@ -16,7 +16,7 @@ from benchmarks.timing import THREADS, compare
 from vreid_infer import Embedder, retinex
 from vreid_infer.arrays import Pixels, Vectors
 from vreid_infer.dataset import Dataset
-from vreid_infer.export.convert import export_onnx
+from vreid_infer.export.convert import export
 from vreid_infer.layouts import read_dataset
 from vreid_infer.train.checkpoint import load_checkpoint
 from vreid_infer.train.network import Network
@@ -47,8 +47,11 @@ def main(data: Dataset, checkpoint: str) -> None:
     torch.set_num_threads(THREADS)
     with tempfile.TemporaryDirectory() as folder:
         for precision in "fp32", "int8":
-            export_onnx(
-                checkpoint, Path(folder, f"{precision}.onnx"), precision, [s.path for s in data.train]
+            export(
+                checkpoint,
+                Path(folder, f"{precision}.onnx"),
+                precision=precision,
+                crops=[s.path for s in data.train],
             )
         fp32, int8 = (Embedder(Path(folder, f"{name}.onnx"), "cpu", THREADS) for name in ("fp32", "int8"))
     for boxes in 1, 16:

@@ -21,7 +21,7 @@ def print_size(model: str, **changes: object) -> None:
         network(torch.zeros(1, size, size, 3, dtype=torch.uint8))
     millions = sum(parameter.numel() for parameter in network.parameters()) / 1e6
     print(
-        f"{model} {changes} at {size}: {millions:.2f} M parameters, {counter.get_total_flops() / 2e9:.2f} GMACs"
+        f"{model} {changes} at {size}: {millions:.2f} M weights, {counter.get_total_flops() / 2e9:.2f} GMACs"
     )
 
 

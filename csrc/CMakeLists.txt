@@ -18,3 +18,6 @@ target_compile_features(_native PRIVATE cxx_std_17)
 target_compile_options(_native PRIVATE -O3 -fno-trapping-math -ffp-contract=fast -Wall -Wextra -Wno-psabi)
 target_link_libraries(_native PRIVATE Threads::Threads)
 install(TARGETS _native LIBRARY DESTINATION vreid_infer)
+
+# The CUDA code ships as source. It is compiled on the machine that has the GPU.
+install(FILES portable.h triangle.h crop.h perspective.h gpu_kernels.cu plugin.cu DESTINATION vreid_infer/csrc)

@@ -9,6 +9,7 @@
 #include <string>
 #include <tuple>
 
+#include "blur_basis.h"
 #include "kernels.h"
 
 namespace py = pybind11;
@@ -78,6 +79,14 @@ void prepare(const AnyBytes& image, bool bgr, const std::optional<Settings>& set
   if (settings) variant.retinex(to, unpack(*settings), pixels);
 }
 
+py::tuple blur_basis(int length, const std::array<double, 3>& sigmas) {
+  if (length < 1 || length > kMaxSide) throw py::value_error("expected a length of 1 to 65535");
+  BlurBasis basis;
+  basis.prepare(length, sigmas);
+  const py::ssize_t row = basis.padded * sizeof(float), step = sizeof(float);
+  return py::make_tuple(py::array_t<float>({basis.terms, length}, {row, step}, basis.by_term.data()), basis.response);
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_native, m) {
@@ -87,6 +96,7 @@ PYBIND11_MODULE(_native, m) {
     for (const Kernels& variant : supported_kernels()) names.push_back(variant.name);
     return names;
   });
+  m.def("blur_basis", &blur_basis, py::arg("length"), py::arg("sigmas"));
   m.def("retinex", &retinex, py::arg("images").noconvert(), py::arg("bgr"), py::arg("settings"), py::arg("threads"),
         py::arg("isa") = py::none());
   m.def("prepare", &prepare, py::arg("image").noconvert(), py::arg("bgr"), py::arg("settings"),

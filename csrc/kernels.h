@@ -6,15 +6,9 @@
 #include <cstdint>
 #include <vector>
 
-namespace vreid {
+#include "portable.h"
 
-// A three-channel 8-bit picture. Strides are in bytes and may be zero or negative.
-struct Image {
-  const uint8_t* data;
-  int height, width;
-  std::ptrdiff_t row_stride, pixel_stride, channel_stride;
-  bool bgr;
-};
+namespace vreid {
 
 struct RetinexSettings {
   std::array<double, 3> sigmas;  // in pixels, for a side of 256

@@ -1,30 +1,24 @@
-// Antialiased bilinear resizing: a triangle filter that widens with the reduction.
+// Antialiased bilinear resizing on the host: first down the columns, then along the rows.
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 
 #include "rows.h"
+#include "triangle.h"
 
 namespace vreid {
 
-// Output i is the sum of `count` inputs from first[i], weighted by row i of `weights`.
+// The filter of every output along one axis, as a table.
 struct Taps {
   int count;
   std::vector<int> first;
   std::vector<float> weights;
 
-  Taps(int from, int to) : first(to) {
-    const double scale = double(from) / to, radius = std::max(scale, 1.0);
-    count = std::min(from, int(std::ceil(2 * radius)));
-    weights.resize(size_t(to) * count);
+  Taps(int from, int to) : count(Triangle(from, to, 0).count), first(to), weights(size_t(to) * count) {
     for (int i = 0; i < to; ++i) {
-      const double centre = (i + 0.5) * scale - 0.5;
-      first[i] = std::clamp(int(std::floor(centre - radius)) + 1, 0, from - count);
-      float* row = &weights[size_t(i) * count];
-      float sum = 0;
-      for (int t = 0; t < count; ++t) sum += row[t] = float(std::max(0.0, radius - std::abs(first[i] + t - centre)));
-      for (int t = 0; t < count; ++t) row[t] /= sum;
+      const Triangle filter(from, to, i);
+      first[i] = filter.first;
+      for (int t = 0; t < count; ++t) weights[size_t(i) * count + t] = filter.weight(t);
     }
   }
 };

@@ -1,1 +1,1 @@
-"""Turns checkpoints into ONNX models. Needs the [export] extra."""
+"""Turns models into ONNX, TensorRT engines and what their hosts load. Needs [export] or [tensorrt]."""

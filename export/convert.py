@@ -1,56 +1,183 @@
-"""Checkpoint to ONNX file, checked before it is kept."""
+"""One model to one deployable form, checked against its source before anything is written."""
 
 import random
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import onnx
 
+from vreid_infer.backend import Backend, parse_device
 from vreid_infer.drawing import draw_vehicle
-from vreid_infer.export.graph import store_weights_as_half, trace
+from vreid_infer.export import half, hosts, quantize, rewrites
+from vreid_infer.export.engine import build_engine
 from vreid_infer.export.parity import REQUIRED_COSINE, Parity, check_parity
-from vreid_infer.export.quantize import quantize
+from vreid_infer.export.source import open_source, read_graph
+from vreid_infer.gpu import driver
+from vreid_infer.gpu.buckets import default_batch_size
+from vreid_infer.gpu.engine_file import write_engine
+from vreid_infer.gpu.tensorrt_backend import TensorRTBackend, load_tensorrt
 from vreid_infer.images import ImageInput
-from vreid_infer.onnx_backend import OnnxBackend
+from vreid_infer.info import ModelInfo
+from vreid_infer.onnx_backend import OnnxBackend, OnnxFile
 from vreid_infer.preprocess import prepare_batch
-from vreid_infer.system import PathLike, atomic_path, require_suffix, thread_count
-from vreid_infer.train.backend import TorchBackend
-from vreid_infer.train.checkpoint import load_checkpoint
+from vreid_infer.system import PathLike, require_suffix, thread_count, write_file
 
 MIN_CROPS, CALIBRATION_CROPS, CHECK_CROPS = 8, 128, 32
+MAX_BATCH = 1024
 
 
-def export_onnx(
-    checkpoint: PathLike, out: PathLike, precision: str = "fp32", crops: Sequence[ImageInput] = ()
+@dataclass(frozen=True)
+class _Form:
+    graph: str  # whose conventions the ONNX graph follows
+    precisions: tuple[str, ...]  # the first is the default
+    engine: bool = False
+
+
+_FORMS = {
+    "onnxruntime": _Form("onnxruntime", ("fp32", "fp16", "int8")),
+    "tensorrt": _Form("tensorrt", ("fp16", "fp32", "int8")),
+    "engine": _Form("tensorrt", ("fp16", "fp32", "int8"), engine=True),
+    "triton": _Form("tensorrt", ("fp16", "fp32")),
+    "triton-tensorrt": _Form("tensorrt", ("fp16", "fp32", "int8"), engine=True),
+    "deepstream": _Form("deepstream", ("fp32",)),  # its FP16 mode would lower the sensitive parts too
+}
+
+
+def export(
+    source: PathLike,
+    out: PathLike,
+    *,
+    target: str | None = None,
+    precision: str | None = None,
+    crops: Sequence[ImageInput] = (),
+    plugin: bool = False,
+    graph_retinex: bool | None = None,
+    max_batch: int | None = None,
+    device: str = "auto",
 ) -> Parity:
-    """Write `checkpoint` as ONNX in "fp32", "fp16" (weights only) or "int8", if it still agrees with it.
+    """Convert a checkpoint or one of our ONNX files; docs/export.md describes each argument.
 
-    INT8 needs typical `crops`. Some calibrate it and others check it. Without any, the check
+    INT8 needs typical `crops`: some calibrate it and others check it. Without any, the check
     uses drawn vehicles.
     """
-    if precision not in REQUIRED_COSINE:
-        raise ValueError(f"precision must be one of {', '.join(REQUIRED_COSINE)}, got {precision!r}")
-    require_suffix(out, ".onnx")
-    if precision == "int8" and len(crops) < MIN_CROPS:
+    source, out, gpu = Path(source), Path(out), parse_device(device)[1]
+    target = _choose_target(target, source, out)
+    form = _FORMS[target]
+    if form.engine:  # before the slow work, so that a missing GPU or package shows at once
+        driver.get_device(gpu)
+        load_tensorrt()
+    reference = open_source(source)
+    info = _exported_info(reference.info, target, precision, graph_retinex)
+    max_batch = default_batch_size(info) if max_batch is None else max_batch
+    if not 1 <= max_batch <= MAX_BATCH:
+        raise ValueError(f"expected a largest batch of 1 to {MAX_BATCH}, got {max_batch}")
+    if plugin and target not in ("tensorrt", "engine", "triton-tensorrt"):
+        raise ValueError(f"the plugin runs only in TensorRT, not in {target}. Leave out --plugin.")
+    converting = _is_convertible(reference.info)
+    checks, calibration = _divide(crops, calibrating=converting and info.precision == "int8")
+    required = REQUIRED_COSINE[info.precision]
+
+    model = read_graph(source, reference)
+    if converting:
+        _convert(model, info, reference, calibration)
+    converted = OnnxBackend(OnnxFile(_serialise(model, info), "the export"), thread_count(None))
+    parity = check_parity(reference, converted, checks, required)
+    if plugin:
+        rewrites.use_plugin(model)
+        info = replace(info, plugin=True)
+    if form.engine:
+        engine = build_engine(model, info, gpu, max_batch)
+        required = min(required, REQUIRED_COSINE["fp16"])  # FP32 engines use TF32, with FP16's digits
+        parity = check_parity(reference, TensorRTBackend(engine, gpu, 1), checks, required)
+
+    if target == "engine":
+        write_engine(engine, out)
+    elif target.startswith("triton"):
+        hosts.write_triton(
+            out, engine.plan if form.engine else _serialise(model, info), form.engine, info, max_batch
+        )
+    elif target == "deepstream":
+        hosts.write_deepstream(out, _serialise(model, info), info, max_batch)
+    else:
+        write_file(out, _serialise(model, info))
+    return parity
+
+
+def _choose_target(target: str | None, source: Path, out: Path) -> str:
+    if out.resolve() == source.resolve():
+        raise ValueError(f"{out}: that is the source. Choose another output name.")
+    if out.suffix.lower() == ".engine" and target in (None, "tensorrt"):
+        return "engine"
+    target = target or "onnxruntime"
+    if target not in _FORMS.keys() - {"engine"}:
+        raise ValueError(f"expected a target of {sorted(_FORMS.keys() - {'engine'})}, got {target!r}")
+    if target in ("onnxruntime", "tensorrt"):
+        require_suffix(out, ".onnx")
+    elif out.suffix.lower() in (".onnx", ".engine") or out.is_file():
+        raise ValueError(f"{out}: expected a folder as the output for {target}")
+    return target
+
+
+def _is_convertible(info: ModelInfo) -> bool:
+    """Any other ONNX file is final, and can only be built into an engine or packed for a host."""
+    return info.target == "onnxruntime" and info.precision != "int8" and not info.retinex_in_graph
+
+
+def _exported_info(
+    source: ModelInfo, target: str, precision: str | None, graph_retinex: bool | None
+) -> ModelInfo:
+    form, convertible = _FORMS[target], _is_convertible(source)
+    precision = precision or (form.precisions[0] if convertible else source.precision)
+    if precision not in form.precisions:
+        raise ValueError(
+            f"expected a precision of {' or '.join(form.precisions)} for {target}, got {precision}"
+        )
+    if graph_retinex is None:
+        graph_retinex = form.graph != "onnxruntime" if convertible else source.retinex_in_graph
+    if source.retinex and not graph_retinex and target.startswith(("triton", "deepstream")):
+        raise ValueError(f"{target} cannot apply Retinex itself, so it must be part of the graph")
+    info = replace(
+        source,
+        target=form.graph,
+        precision=precision,
+        retinex_in_graph=bool(source.retinex and graph_retinex),
+    )
+    if not convertible and info != source:
+        raise ValueError(
+            f"the source is a finished {source.precision} export for {source.target}, and cannot be "
+            "converted again. Start from the checkpoint, or from a plain FP32 export."
+        )
+    return info
+
+
+def _divide(crops: Sequence[ImageInput], calibrating: bool) -> tuple[list[ImageInput], list[ImageInput]]:
+    """A fixed choice of crops to check with, and of others to calibrate on."""
+    if calibrating and len(crops) < MIN_CROPS:
         raise ValueError(
             f"INT8 needs at least {MIN_CROPS} typical crops to calibrate on, got {len(crops)}. "
             "Pass --calibration with a folder or manifest."
         )
-    network = load_checkpoint(checkpoint)
-    info = replace(network.info, precision=precision)
     chosen = random.Random(0).sample(list(crops), min(len(crops), CALIBRATION_CROPS + CHECK_CROPS))
-    prepared = prepare_batch(chosen or [draw_vehicle(n, 23 * n) for n in range(16)], info)
-    checks = min(CHECK_CROPS, len(prepared) // 2 if precision == "int8" else len(prepared))
-    with atomic_path(out) as temporary:
-        model = trace(network)
-        if precision == "int8":
-            quantize(model, prepared[checks:])
-        elif precision == "fp16":
-            store_weights_as_half(model)
-        onnx.helper.set_model_props(model, info.to_metadata())
-        onnx.checker.check_model(model)
-        temporary.write_bytes(model.SerializeToString())
-        converted = OnnxBackend(temporary, "cpu", thread_count(None))
-        return check_parity(
-            TorchBackend(network, "cpu"), converted, prepared[:checks], REQUIRED_COSINE[precision]
-        )
+    checks = min(CHECK_CROPS, len(chosen) // 2) if calibrating else CHECK_CROPS
+    return chosen[:checks] or [draw_vehicle(n, 23 * n) for n in range(16)], chosen[checks:]
+
+
+def _convert(
+    model: onnx.ModelProto, info: ModelInfo, reference: Backend, calibration: list[ImageInput]
+) -> None:
+    for_cpu = info.target == "onnxruntime"
+    if info.precision == "int8":
+        method = quantize.quantize_for_cpu if for_cpu else quantize.quantize_for_tensorrt
+        method(model, prepare_batch(calibration, reference.info))
+    elif info.precision == "fp16":
+        (half.store_weights_as_half if for_cpu else half.compute_in_half)(model)
+    if info.retinex and info.retinex_in_graph:
+        rewrites.add_retinex(model, info.retinex, info.size)
+    if info.target == "deepstream":
+        rewrites.take_planar_floats(model)
+
+
+def _serialise(model: onnx.ModelProto, info: ModelInfo) -> bytes:
+    onnx.helper.set_model_props(model, info.to_metadata())
+    return bytes(model.SerializeToString())

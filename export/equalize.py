@@ -13,7 +13,7 @@ from onnx import NodeProto, numpy_helper
 from vreid_infer.arrays import Pixels
 from vreid_infer.export.calibration import observe
 from vreid_infer.export.graph import attributes, shapes
-from vreid_infer.train.views import VIEW_PREFIX
+from vreid_infer.info import VIEW_PREFIX
 
 MAX_BOOST = 8  # a channel that is quiet on the calibration crops may be loud elsewhere
 
@@ -72,7 +72,7 @@ def _carried_inputs(node: NodeProto, shape: dict[str, list[int]]) -> list[str]:
     """The inputs whose channel scales pass unchanged to the node's output."""
     channels = [dims[1] if len(dims := shape.get(name, [])) == 4 else 0 for name in node.input]
     if node.op_type in ("Relu", "MaxPool", "Resize", "GridSample"):
-        return node.input[:1]
+        return [node.input[0]]
     if node.op_type == "Add" or (node.op_type == "Concat" and attributes(node)["axis"] == 1):
         return list(node.input) if len(set(channels)) == 1 else []
-    return node.input[:1] if node.op_type == "Mul" and channels[1] == 1 else []
+    return [node.input[0]] if node.op_type == "Mul" and channels[1] == 1 else []

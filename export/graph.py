@@ -1,86 +1,18 @@
-"""Traces a network into an ONNX graph, and the small edits that such graphs need."""
+"""Questions about an ONNX graph, and the small edits that every conversion needs."""
 
-import logging
-import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import onnx
-import torch
-from onnx import TensorProto, helper, numpy_helper
+from onnx import NodeProto, helper, numpy_helper
 
-from vreid_infer.onnx_backend import INPUT, OUTPUT
-from vreid_infer.train.network import Network
-from vreid_infer.train.views import VIEW_PREFIX
-
-OPSET = 18
-HALF_FROM_ELEMENTS = 4096  # biases and the like stay in FP32
+Shapes = dict[str, list[int]]
+SELECTING_OPS = {"MaxPool", "ReduceMax", "Resize"}  # their outputs are among their first input's values
+MAP_OPS = {"Conv", "Relu", "Add", "Mul", "GlobalAveragePool", *SELECTING_OPS}
 
 
-class _WithViews(torch.nn.Module):
-    """Returns the views too, which is how they get names in the graph."""
-
-    def __init__(self, network: Network) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        vectors, views = self.network.analyse(pixels)
-        return torch.nn.functional.normalize(vectors, dim=1), *views.values()
-
-
-def trace(network: Network) -> onnx.ModelProto:
-    """The FP32 graph, with a dynamic batch and batch norms folded into the convolutions."""
-    size = network.info.size
-    example = torch.zeros((2, size, size, 3), dtype=torch.uint8)
-    with torch.no_grad():
-        views = [VIEW_PREFIX + name for name in network.eval().analyse(example)[1]]
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the exporter's notes on its own internals
-        program = torch.onnx.export(
-            _WithViews(network).eval(),
-            (example,),
-            input_names=[INPUT],
-            output_names=[OUTPUT, *views],
-            dynamic_shapes=({0: "batch"},),
-            opset_version=OPSET,
-            dynamo=True,
-            verbose=False,
-        )
-    if program is None:
-        raise RuntimeError("torch.onnx.export returned no model. Upgrade torch.")
-    model: onnx.ModelProto = program.model_proto
-    graph = model.graph
-    graph.value_info.extend(graph.output[1:])
-    del graph.output[1:]
-    # The exporter attaches stack traces, which would publish the paths of this machine.
-    for part in (
-        model,
-        graph,
-        *graph.node,
-        *graph.input,
-        *graph.output,
-        *graph.value_info,
-        *graph.initializer,
-    ):
-        part.ClearField("metadata_props")  # type: ignore[attr-defined]
-        part.ClearField("doc_string")  # type: ignore[attr-defined]
-    return model
-
-
-def store_weights_as_half(model: onnx.ModelProto) -> None:
-    """Halve the file. Runtimes fold the casts as they load it, so the arithmetic stays FP32."""
-    for tensor in model.graph.initializer:
-        if tensor.data_type == TensorProto.FLOAT and np.prod(tensor.dims) >= HALF_FROM_ELEMENTS:
-            name = tensor.name
-            tensor.CopyFrom(
-                numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float16), f"{name}.half")
-            )
-            model.graph.node.insert(0, helper.make_node("Cast", [tensor.name], [name], to=TensorProto.FLOAT))
-
-
-def shapes(model: onnx.ModelProto) -> dict[str, list[int]]:
+def shapes(model: onnx.ModelProto) -> Shapes:
     """Each tensor's shape, with 0 for the batch."""
     graph = model.graph
     found = {tensor.name: list(tensor.dims) for tensor in graph.initializer}
@@ -89,13 +21,43 @@ def shapes(model: onnx.ModelProto) -> dict[str, list[int]]:
     return found
 
 
-def drop_unused_weights(model: onnx.ModelProto) -> None:
-    graph = model.graph
-    read = {name for node in graph.node for name in node.input}
-    for index in reversed(range(len(graph.initializer))):
-        if graph.initializer[index].name not in read:
-            del graph.initializer[index]
-
-
-def attributes(node: onnx.NodeProto) -> dict[str, Any]:
+def attributes(node: NodeProto) -> dict[str, Any]:
     return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def works_on_maps(node: NodeProto, shape: Shapes) -> bool:
+    """Whether a node is part of the heavy work, which bears a lower precision.
+
+    The input scaling, the insides of the gates, the warp's coordinates and the head are not.
+    """
+    fewest_channels = 3 if node.op_type == "Conv" else 4
+    return node.op_type in {*MAP_OPS, "Concat"} and any(
+        len(dims) == 4 and dims[0] == 0 and dims[1] >= fewest_channels and min(dims[2:]) > 1
+        for dims in (shape.get(name, []) for name in data_inputs(node))
+    )
+
+
+def data_inputs(node: NodeProto) -> list[str]:
+    """The inputs that hold activations rather than weights, axes or sizes."""
+    return list(node.input[:1] if node.op_type in ("Conv", *SELECTING_OPS) else node.input)
+
+
+def add_constant(graph: onnx.GraphProto, name: str, value: Any) -> str:
+    graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
+    return name
+
+
+def replace_nodes(model: onnx.ModelProto, nodes: Iterable[NodeProto]) -> None:
+    """Make these the graph's nodes, and drop whatever the output then has no need of."""
+    graph = model.graph
+    needed, kept = {value.name for value in graph.output}, []
+    for node in reversed(list(nodes)):
+        if needed.intersection(node.output):
+            needed.update(node.input)
+            kept.append(NodeProto.FromString(node.SerializeToString()))
+    del graph.node[:]
+    graph.node.extend(reversed(kept))
+    for listed in graph.initializer, graph.value_info:
+        for index in reversed(range(len(listed))):
+            if listed[index].name not in needed:
+                del listed[index]

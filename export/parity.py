@@ -1,15 +1,23 @@
 """Compares a converted model with its source."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from vreid_infer.arrays import Pixels, Vectors
+from vreid_infer.arrays import Vectors
 from vreid_infer.backend import Backend
+from vreid_infer.images import ImageInput
+from vreid_infer.preprocess import prepare_batch
 
 BATCH_SIZES = (1, 3, 16)
 REQUIRED_COSINE = {"fp32": 0.9999, "fp16": 0.999, "int8": 0.99}
 WORST_CASE_FACTOR = 5  # one crop may be this many times as far off as the mean may
+ADVICE = {
+    "fp32": "Check that the source gives finite vectors.",
+    "fp16": "Use --precision fp32.",
+    "int8": "Calibrate on more typical crops, or use a higher precision.",
+}
 
 
 @dataclass(frozen=True)
@@ -21,21 +29,21 @@ class Parity:
     crops: int
 
 
-def check_parity(source: Backend, converted: Backend, crops: Pixels, required: float) -> Parity:
+def check_parity(source: Backend, converted: Backend, crops: Sequence[ImageInput], required: float) -> Parity:
     """Raise unless the mean cosine is at least `required` at every batch size, and no crop is far off."""
     expected = _run(source, crops, source.batch_size)
     cosines = np.array([(expected * _run(converted, crops, size)).sum(1) for size in BATCH_SIZES])
     parity = Parity(float(cosines.mean(1).min()), float(cosines.min()), len(crops))
     floor = 1 - WORST_CASE_FACTOR * (1 - required)
     if not (parity.mean >= required and parity.worst >= floor):  # NaN fails too
-        advice = "Calibrate on more typical crops, or use fp32." if converted.info.precision == "int8" else ""
         raise RuntimeError(
-            f"the export differs from the checkpoint, so nothing was written: expected a mean cosine of "
+            f"the export differs from its source, so nothing was written: expected a mean cosine of "
             f"{required:g} and a worst of {floor:g}, got {parity.mean:.5f} and {parity.worst:.5f}. "
-            f"{advice or 'Check that the checkpoint gives finite vectors.'}"
+            f"{ADVICE[converted.info.precision]}"
         )
     return parity
 
 
-def _run(backend: Backend, crops: Pixels, size: int) -> Vectors:
-    return np.vstack([backend.run(crops[start : start + size]) for start in range(0, len(crops), size)])
+def _run(backend: Backend, crops: Sequence[ImageInput], size: int) -> Vectors:
+    parts = (crops[start : start + size] for start in range(0, len(crops), size))
+    return np.vstack([backend.run(prepare_batch(part, backend.info)) for part in parts])

@@ -1,4 +1,9 @@
+import ctypes
+import functools
+import gc
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import cv2
@@ -8,6 +13,9 @@ from helpers import tiny_checkpoint
 
 from vreid_infer import Embedder
 from vreid_infer.drawing import draw_vehicle
+from vreid_infer.export import engine
+from vreid_infer.export.convert import export
+from vreid_infer.gpu import driver, kernels
 
 
 @pytest.fixture(scope="session")
@@ -42,3 +50,56 @@ def checkpoint(request, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not driver.gpu_count():
+        pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(scope="session")
+def crops(vehicles):
+    return sorted(vehicles.glob("*/*.jpg"))
+
+
+@pytest.fixture(scope="session")
+def exported(checkpoint, crops):
+    """Gives the checkpoint's ONNX for a target and precision. All but FP32 start from the FP32 file."""
+
+    @functools.cache
+    def get(target="onnxruntime", precision="fp32"):
+        path = checkpoint.with_name(f"{target}-{precision}.onnx")
+        source = checkpoint if (target, precision) == ("onnxruntime", "fp32") else get("onnxruntime", "fp32")
+        export(source, path, target=target, precision=precision, crops=crops)
+        return path
+
+    return lambda target="onnxruntime", precision="fp32": get(target, precision)
+
+
+@pytest.fixture(scope="session")
+def host_kernels(tmp_path_factory):
+    library, source = (
+        tmp_path_factory.mktemp("kernels") / "host.so",
+        Path(__file__).with_name("host_kernels.cpp"),
+    )
+    flags = ["-std=c++17", "-O2", "-ffp-contract=off", "-fno-strict-aliasing", "-shared", "-fPIC"]
+    subprocess.run(["c++", *flags, "-I", kernels.SOURCES, source, "-o", library], check=True)
+    return ctypes.CDLL(str(library))
+
+
+@pytest.fixture
+def fake_gpu(host_kernels, monkeypatch, tmp_path):
+    """Puts the stand-ins of fake_cuda.py in place, and gives the TensorRT one."""
+    pytest.importorskip("cuda.bindings")
+    if driver.gpu_count():
+        pytest.skip("the stand-ins must not meet a real driver; the gpu tests cover this")
+    import fake_cuda
+
+    trt = fake_cuda.TensorRT(fake_cuda.Driver(host_kernels))
+    monkeypatch.setattr(driver, "api", lambda: trt.driver)
+    monkeypatch.setattr(driver, "gpu_count", lambda: 1)
+    monkeypatch.setattr(engine, "build_plan", lambda trt, model, *rest: model.SerializeToString())
+    monkeypatch.setitem(sys.modules, "tensorrt", trt)
+    yield trt
+    gc.collect()
+    driver.get_device.cache_clear()

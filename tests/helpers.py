@@ -69,3 +69,19 @@ def blocky_image(rng, height, width):
     patches = rng.integers(0, 2, (4, 4, 1)) * rng.integers(0, 256, (4, 4, 3))
     image = patches[np.arange(height) * 4 // height][:, np.arange(width) * 4 // width]
     return np.clip(image + rng.integers(-9, 10, image.shape), 0, 255).astype(np.uint8)
+
+
+def hard_homographies(rng, count):
+    """Mild ones, ones that leave the frame, ones whose denominator crosses zero, and degenerate ones."""
+    matrices = np.eye(3) + rng.normal(size=(count, 3, 3)) * rng.choice([0.05, 0.5, 2], (count, 1, 1))
+    matrices[0], matrices[1, 2], matrices[2, 2], matrices[3] = (
+        0,
+        (1, 0, 0),
+        (1e-5, -1e-5, 0),
+        1e-5 * np.eye(3),
+    )
+    return torch.from_numpy(matrices).float()
+
+
+def cosines(first, second):
+    return (first * second).sum(1)

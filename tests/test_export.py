@@ -11,31 +11,23 @@ from helpers import tiny_checkpoint
 from onnx import numpy_helper
 
 from vreid_infer import Embedder
-from vreid_infer.export import convert
-from vreid_infer.export.convert import export_onnx
+from vreid_infer.export import half
+from vreid_infer.export.convert import export
 from vreid_infer.export.parity import check_parity
-from vreid_infer.onnx_backend import OnnxBackend
+from vreid_infer.onnx_backend import OnnxBackend, OnnxFile
 from vreid_infer.preprocess import prepare_batch
 from vreid_infer.train.checkpoint import load_checkpoint
 from vreid_infer.train.views import read_views
 
 
-@pytest.fixture(scope="module")
-def crops(vehicles):
-    return sorted(vehicles.glob("*/*.jpg"))
-
-
-@pytest.fixture(scope="module")
-def exports(checkpoint, crops):
-    paths = {precision: checkpoint.with_name(f"{precision}.onnx") for precision in ("fp32", "fp16", "int8")}
-    for precision, path in paths.items():
-        export_onnx(checkpoint, path, precision, crops)
-    return paths
+@pytest.fixture
+def exports(exported):
+    return {precision: exported("onnxruntime", precision) for precision in ("fp32", "fp16", "int8")}
 
 
 @pytest.mark.parametrize(("precision", "floor"), [("fp32", 0.9999), ("fp16", 0.999), ("int8", 0.97)])
 def test_exports_agree_with_pytorch_at_any_batch_size(checkpoint, exports, crops, precision, floor):
-    network, backend = load_checkpoint(checkpoint), OnnxBackend(exports[precision], "cpu", 2)
+    network, backend = load_checkpoint(checkpoint), OnnxBackend(OnnxFile.read(exports[precision]), 2)
     assert (backend.info.precision, backend.info.fingerprint) == (precision, network.info.fingerprint)
     pixels = prepare_batch(crops[:37], network.info)
     with torch.no_grad():
@@ -97,10 +89,10 @@ def test_int8_on_a_processor_without_vnni(exports, crops, tmp_path):
 
 
 def test_parity_sees_a_fault_that_only_batches_show(exports, crops):
-    good, mixing = (OnnxBackend(exports["fp32"], "cpu", 1) for _ in range(2))
+    good, mixing = (OnnxBackend(OnnxFile.read(exports["fp32"]), 1) for _ in range(2))
     mixing.run = lambda batch: good.run(batch)[::-1]
     with pytest.raises(RuntimeError, match="differs"):
-        check_parity(good, mixing, prepare_batch(crops[::6], good.info), 0.9999)
+        check_parity(good, mixing, crops[::6], 0.9999)
 
 
 def test_a_failed_export_writes_nothing(tmp_path, monkeypatch):
@@ -108,13 +100,13 @@ def test_a_failed_export_writes_nothing(tmp_path, monkeypatch):
         weights = max(model.graph.initializer, key=lambda tensor: np.prod(tensor.dims))
         weights.raw_data = (-numpy_helper.to_array(weights)).tobytes()
 
-    monkeypatch.setattr(convert, "store_weights_as_half", damage)
+    monkeypatch.setattr(half, "store_weights_as_half", damage)
     source = tiny_checkpoint(tmp_path / "m.safetensors", "baseline")
     (tmp_path / "m.onnx").write_text("the previous export")
     with pytest.raises(RuntimeError, match="nothing was written"):
-        export_onnx(source, tmp_path / "m.onnx", "fp16")
+        export(source, tmp_path / "m.onnx", precision="fp16")
     with pytest.raises(ValueError, match="--calibration"):
-        export_onnx(source, tmp_path / "m.onnx", "int8")
+        export(source, tmp_path / "m.onnx", precision="int8")
     assert (tmp_path / "m.onnx").read_text() == "the previous export" and len(list(tmp_path.iterdir())) == 2
 
 
@@ -122,4 +114,4 @@ def test_the_modern_recipes_layers_export(tmp_path, crops):
     source = tiny_checkpoint(
         tmp_path / "m.safetensors", stages=4, last_stride=1, pooling="gem", neck=True, size=75
     )
-    assert export_onnx(source, tmp_path / "m.onnx", "int8", crops).mean >= 0.99
+    assert export(source, tmp_path / "m.onnx", precision="int8", crops=crops).mean >= 0.99

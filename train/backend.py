@@ -1,9 +1,13 @@
-"""Runs a checkpoint in PyTorch: for validation, as the reference of exports, and behind `Embedder`."""
+"""Runs a checkpoint in plain FP32 PyTorch: for validation, as the reference of exports, and on the CPU."""
+
+from pathlib import Path
 
 import torch
 
 from vreid_infer.arrays import Pixels, Vectors
-from vreid_infer.backend import parse_device
+from vreid_infer.backend import Backend, parse_device
+from vreid_infer.train.checkpoint import load_checkpoint
+from vreid_infer.train.cuda_backend import TorchCudaBackend
 from vreid_infer.train.network import Network
 
 
@@ -22,6 +26,15 @@ class TorchBackend:
         with torch.no_grad():
             vectors: Vectors = self._network(torch.from_numpy(batch).to(self.device)).cpu().numpy()
         return vectors
+
+
+def open_checkpoint(path: Path, device: str, threads: int) -> Backend:
+    where, network = torch_device(device), load_checkpoint(path)
+    return (
+        TorchCudaBackend(network, where.index, threads)
+        if where.type == "cuda"
+        else TorchBackend(network, "cpu")
+    )
 
 
 def torch_device(device: str) -> torch.device:

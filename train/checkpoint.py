@@ -11,7 +11,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from vreid_infer.info import ModelInfo, Retinex
-from vreid_infer.system import PathLike, atomic_path
+from vreid_infer.system import PathLike, write_file
 from vreid_infer.train.lfasm import LFASM
 from vreid_infer.train.network import Network
 from vreid_infer.train.sdlau import SDLAU
@@ -33,8 +33,7 @@ def save_checkpoint(network: Network, path: PathLike, provenance: dict[str, Any]
     for name in sorted(tensors):
         digest.update(name.encode() + tensors[name].numpy().tobytes())
     info = replace(info, fingerprint=digest.hexdigest()[:16], provenance=provenance or info.provenance)
-    with atomic_path(path) as temporary:
-        temporary.write_bytes(safetensors.torch.save(tensors, info.to_metadata()))
+    write_file(path, safetensors.torch.save(tensors, info.to_metadata()))
     return info
 
 

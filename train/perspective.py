@@ -5,6 +5,8 @@ at (2i + 1) / n - 1. A homography takes output coordinates to input ones. Points
 take its nearest edge, because the step to zeros would be a strong false feature.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -69,9 +71,10 @@ class PerspectiveTransformer(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
+        self.sample: Callable[[Tensor, Tensor], Tensor] = warp  # serving on CUDA may put our kernel here
         self.on_image, self.on_features = Localiser(3, 5, 4), Localiser(channels, 1, 1)
 
     def forward(self, images: Tensor, maps: Tensor) -> tuple[Tensor, Tensor]:
         """The rectified maps, and the homography."""
         homography = (self.on_image(images)[:, :, :, None] * self.on_features(maps)[:, None]).sum(2)
-        return warp(maps, homography), homography
+        return self.sample(maps, homography), homography

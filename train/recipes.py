@@ -48,13 +48,15 @@ RECIPES: dict[str, dict[str, Any]] = {
         label_smoothing=0.1,
         distort=0.5,
     ),
-    # For a few hundred vehicles on a CPU.
+    # For a few hundred vehicles on a CPU. The bundled model is SDLAU under this recipe.
     "small": dict(
         stages=3,
         size=96,
         neck=True,
+        stripes=False,
         local_width=16,
-        epochs=30,
+        epochs=50,
+        average=0.99,
         batch_vehicles=32,
         batch_images=2,
         lr=2e-4,

@@ -8,7 +8,7 @@ from typing import Any
 import safetensors.torch
 from safetensors import SafetensorError, safe_open
 
-from vreid_infer.system import PathLike, atomic_path
+from vreid_infer.system import PathLike, write_file
 from vreid_infer.train.learner import Learner
 
 STATE_VERSION = 1
@@ -41,8 +41,7 @@ class RunFolder:
 
     def save_state(self, learner: Learner, history: History) -> None:
         record = {"format_version": STATE_VERSION, "settings": self._settings, "history": asdict(history)}
-        with atomic_path(self.state) as temporary:
-            temporary.write_bytes(safetensors.torch.save(learner.state(), {"run": json.dumps(record)}))
+        write_file(self.state, safetensors.torch.save(learner.state(), {"run": json.dumps(record)}))
 
     def restore(self, learner: Learner) -> History:
         try:

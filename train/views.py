@@ -5,18 +5,16 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-import onnxruntime as ort
 import torch
 from numpy.typing import NDArray
 
 from vreid_infer.arrays import Pixels, Vectors
 from vreid_infer.embedder import Embedder
 from vreid_infer.images import ImageInput
-from vreid_infer.onnx_backend import INPUT
+from vreid_infer.info import INPUT, VIEW_PREFIX
+from vreid_infer.onnx_backend import OnnxFile, as_input
 from vreid_infer.preprocess import prepare_batch
 from vreid_infer.train.checkpoint import load_checkpoint
-
-VIEW_PREFIX = "view:"  # marks the views among the inner tensors of an ONNX graph
 
 
 def read_views(model: Path, images: Sequence[ImageInput]) -> tuple[Pixels, Vectors, dict[str, NDArray[Any]]]:
@@ -30,6 +28,6 @@ def read_views(model: Path, images: Sequence[ImageInput]) -> tuple[Pixels, Vecto
     proto = onnx.load(model, load_external_data=False)
     names = [info.name for info in proto.graph.value_info if info.name.startswith(VIEW_PREFIX)]
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    session = ort.InferenceSession(proto.SerializeToString(), providers=["CPUExecutionProvider"])
-    arrays = session.run(names, {INPUT: pixels})
+    session = OnnxFile(proto.SerializeToString(), model).open(1, integer_kernels=False)
+    arrays = session.run(names, {INPUT: as_input(pixels, embedder.info)})
     return pixels, vectors, {name.removeprefix(VIEW_PREFIX): a for name, a in zip(names, arrays, strict=True)}

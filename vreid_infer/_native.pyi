@@ -1,4 +1,4 @@
-from vreid_infer.arrays import Pixels
+from vreid_infer.arrays import Pixels, Vectors
 
 _Settings = tuple[tuple[float, float, float], float, float, float]
 
@@ -6,6 +6,9 @@ MAX_SIDE: int
 
 def instruction_sets() -> list[str]:
     """The kernel variants that this processor runs; the first is the default."""
+
+def blur_basis(length: int, sigmas: tuple[float, float, float]) -> tuple[Vectors, list[list[float]]]:
+    """The leading DCT basis vectors as rows, and each blur's factors for them."""
 
 def retinex(images: Pixels, bgr: bool, settings: _Settings, threads: int, isa: str | None = None) -> Pixels:
     """Enhance an NxHxWx3 batch into a new array."""

@@ -1,10 +1,12 @@
 """The contract between `Embedder` and whatever runs a network, and the choice among them."""
 
 import re
+import warnings
 from pathlib import Path
 from typing import Protocol
 
 from vreid_infer.arrays import Pixels, Vectors
+from vreid_infer.gpu import driver
 from vreid_infer.info import ModelInfo
 from vreid_infer.system import require_extra
 
@@ -34,14 +36,37 @@ def open_backend(path: Path, device: str, threads: int) -> Backend:
     """Load a model file with the backend for its type."""
     if not path.is_file():
         raise FileNotFoundError(f"{path}: no such model file. Leave the model out to use the bundled one.")
-    if path.suffix.lower() == ".onnx":
-        from vreid_infer.onnx_backend import OnnxBackend
-
-        return OnnxBackend(path, device, threads)
-    if path.suffix.lower() == ".safetensors":
+    kind, gpu = parse_device(device)
+    suffix = path.suffix.lower()
+    if suffix == ".onnx":
+        return _open_onnx(path, kind, gpu, threads)
+    if suffix == ".safetensors":
         require_extra("train")
-        from vreid_infer.train.backend import TorchBackend
-        from vreid_infer.train.checkpoint import load_checkpoint
+        from vreid_infer.train.backend import open_checkpoint
 
-        return TorchBackend(load_checkpoint(path), device)
-    raise ValueError(f"{path}: expected a .onnx or .safetensors model from `vreid export` or `vreid train`")
+        return open_checkpoint(path, device, threads)
+    if suffix == ".engine":
+        from vreid_infer.gpu.engine_file import read_engine
+        from vreid_infer.gpu.tensorrt_backend import TensorRTBackend
+
+        if kind == "cpu":
+            raise ValueError(f"{path}: an engine runs on a GPU only. Use the .onnx model on the CPU.")
+        return TensorRTBackend(read_engine(path), gpu, threads)
+    raise ValueError(
+        f"{path}: expected a .onnx, .engine or .safetensors model from `vreid export` or `vreid train`"
+    )
+
+
+def _open_onnx(path: Path, kind: str, gpu: int, threads: int) -> Backend:
+    from vreid_infer.gpu.onnx_cuda import open_on_gpu
+    from vreid_infer.onnx_backend import OnnxBackend, OnnxFile
+
+    model = OnnxFile.read(path)
+    if kind == "cuda" or (kind == "auto" and driver.gpu_count()):
+        try:
+            return open_on_gpu(model, gpu, threads)
+        except RuntimeError as error:
+            if kind == "cuda":
+                raise
+            warnings.warn(f"using the CPU, because {error}", stacklevel=4)
+    return OnnxBackend(model, threads)

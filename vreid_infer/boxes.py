@@ -1,15 +1,19 @@
 """Cuts boxes out of a frame, as views."""
 
 import math
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from vreid_infer.arrays import Pixels
+from vreid_infer.gpu.frames import DeviceImage
 from vreid_infer.images import ImageError
 
+Frame = TypeVar("Frame", Pixels, DeviceImage)
 
-def crop_boxes(frame: Pixels, xyxy: ArrayLike, nearest: bool = False) -> list[Pixels | ImageError]:
+
+def crop_boxes(frame: Frame, xyxy: ArrayLike, nearest: bool = False) -> list[Frame | ImageError]:
     """A crop for each box, or the reason that there is none.
 
     Edges are rounded to the nearest pixel and clipped, and a crop is at least one pixel thick.
@@ -26,7 +30,7 @@ def crop_boxes(frame: Pixels, xyxy: ArrayLike, nearest: bool = False) -> list[Pi
     return [_crop(frame, box, nearest) for box in boxes.tolist()]
 
 
-def _crop(frame: Pixels, box: list[float], nearest: bool) -> Pixels | ImageError:
+def _crop(frame: Frame, box: list[float], nearest: bool) -> Frame | ImageError:
     height, width = frame.shape[:2]
     left, top, right, bottom = box
     if not all(map(math.isfinite, box)):

@@ -2,27 +2,30 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
 from vreid_infer.arrays import Vectors
 from vreid_infer.backend import open_backend
 from vreid_infer.boxes import crop_boxes
+from vreid_infer.gpu.buckets import CroppingBackend
+from vreid_infer.gpu.frames import GpuArray, device_image
 from vreid_infer.images import Color, ImageInput, each_image, is_bgr, load
 from vreid_infer.info import ModelInfo
-from vreid_infer.pipeline import collect, stream
+from vreid_infer.pipeline import collect, embed_on_device, stream
 from vreid_infer.system import PathLike, thread_count
 
 BUNDLED_MODEL = Path(__file__).with_name("bundled.onnx")
 OnError = Literal["raise", "nan"]
+Frame = ImageInput | GpuArray
 
 
 class Embedder:
     """Turns vehicle pictures into (N, D) float32 unit vectors. Safe to share among threads.
 
-    `model` is a .onnx or .safetensors file; the default is the bundled model. `device` is "auto",
-    "cpu", "cuda" or "cuda:N". `threads` is how many cores one call uses; the default is all.
+    `model` is a .onnx, .engine or .safetensors file; the default is the bundled model. `device` is
+    "auto", "cpu", "cuda" or "cuda:N". `threads` is how many cores one call uses: by default, all.
 
     In every method, arrays are BGR unless `color="rgb"`. An unreadable image or an unusable box
     raises `ImageError` with its position, or with `on_error="nan"` gives a row of NaN.
@@ -57,20 +60,26 @@ class Embedder:
         return stream(self._backend, each_image(images), is_bgr(color), "image", _tolerant(on_error))
 
     def embed_boxes(
-        self, frame: ImageInput, xyxy: ArrayLike, *, color: Color = "bgr", on_error: OnError = "raise"
+        self, frame: Frame, xyxy: ArrayLike, *, color: Color = "bgr", on_error: OnError = "raise"
     ) -> Vectors:
-        """One row for each (x1, y1, x2, y2) box, in pixels. Boxes are clipped to the frame."""
-        pixels, bgr = load(frame, is_bgr(color))
-        return collect(
-            stream(self._backend, crop_boxes(pixels, xyxy), bgr, "box", _tolerant(on_error)), self.info.dim
-        )
+        """One row for each (x1, y1, x2, y2) box, in pixels. Boxes are clipped to the frame.
 
-    def get_features(self, xyxy: ArrayLike, frame: ImageInput) -> Vectors:
+        The frame may be in GPU memory (DLPack or __cuda_array_interface__); the boxes may not.
+        """
+        return self._embed_boxes(frame, xyxy, is_bgr(color), _tolerant(on_error), nearest=False)
+
+    def get_features(self, xyxy: ArrayLike, frame: Frame) -> Vectors:
         """`embed_boxes` as trackers call it. A box outside the BGR frame takes the nearest pixels."""
-        pixels, bgr = load(frame)
-        return collect(
-            stream(self._backend, crop_boxes(pixels, xyxy, nearest=True), bgr, "box"), self.info.dim
-        )
+        return self._embed_boxes(frame, xyxy, bgr=True, tolerant=False, nearest=True)
+
+    def _embed_boxes(self, frame: Any, xyxy: ArrayLike, bgr: bool, tolerant: bool, nearest: bool) -> Vectors:
+        backend, on_gpu = self._backend, device_image(frame)
+        if on_gpu and isinstance(backend, CroppingBackend) and backend.reads(on_gpu):
+            blocks = embed_on_device(backend, on_gpu, crop_boxes(on_gpu, xyxy, nearest), bgr, tolerant)
+        else:
+            pixels, bgr = load(on_gpu.download() if on_gpu else frame, bgr)
+            blocks = stream(backend, crop_boxes(pixels, xyxy, nearest), bgr, "box", tolerant)
+        return collect(blocks, self.info.dim)
 
     def __repr__(self) -> str:
         info = self.info

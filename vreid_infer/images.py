@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -71,16 +71,26 @@ def three_channels(array: np.ndarray[Any, Any]) -> Pixels:
             f"expected a uint8 array, got {array.dtype}, whose range would be a guess. "
             "Scale it to 0..255 and call .astype('uint8')."
         )
-    if array.ndim == 2:
-        array = array[:, :, None]
-    if array.ndim != 3 or array.shape[2] not in (1, 3, 4):
+    shape, strides = colour_layout(array.shape, array.strides)
+    return (
+        array
+        if shape == array.shape
+        else np.lib.stride_tricks.as_strided(array, shape, strides, writeable=False)
+    )
+
+
+def colour_layout(
+    shape: Sequence[int], strides: Sequence[int]
+) -> tuple[tuple[int, int, int], tuple[int, int, int]]:
+    """The shape and strides that show an image as three channels."""
+    channels = shape[2] if len(shape) == 3 else 1
+    if len(shape) not in (2, 3) or channels not in (1, 3, 4):
         raise ImageError(
-            f"expected an array of shape HxW, HxWx3 or HxWx4, got {array.shape}. "
+            f"expected an array of shape HxW, HxWx3 or HxWx4, got {tuple(shape)}. "
             "Put channels last, and pass several images as a list."
         )
-    height, width, channels = array.shape
-    _check_size(width, height)
-    return np.broadcast_to(array, (height, width, 3)) if channels == 1 else array[:, :, :3]
+    _check_size(shape[1], shape[0])
+    return (shape[0], shape[1], 3), (strides[0], strides[1], strides[2] if channels > 1 else 0)
 
 
 def find_images(folder: Path) -> list[Path]:

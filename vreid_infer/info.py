@@ -6,6 +6,8 @@ from typing import Any
 
 FORMAT_VERSION = 1
 METADATA_KEY = "vreid_infer"
+INPUT, OUTPUT = "images", "vectors"  # in ONNX graphs and engines
+VIEW_PREFIX = "view:"  # marks the inner tensors that `vreid explain` draws
 MIN_SIZE, MAX_SIZE = 32, 2048
 
 
@@ -43,6 +45,9 @@ class ModelInfo:
     mean: tuple[float, float, float] = (114.0, 114.0, 114.0)
     std: tuple[float, float, float] = (58.0, 58.0, 58.0)
     precision: str = "fp32"
+    target: str = "onnxruntime"  # or "tensorrt", or "deepstream", which takes planar floats instead
+    retinex_in_graph: bool = False
+    plugin: bool = False  # the warp is the TensorRT plugin's node
     fingerprint: str = ""  # shared by a checkpoint and all its exports
     provenance: dict[str, Any] = field(default_factory=dict, hash=False)
 
@@ -53,6 +58,11 @@ class ModelInfo:
             raise ValueError(f"expected a vector length of 1 to 65536, got {self.dim!r}")
         if self.resize != "bilinear":
             raise ValueError(f"expected the resize filter 'bilinear', got {self.resize!r}")
+
+    @property
+    def host_retinex(self) -> Retinex | None:
+        """The Retinex that preprocessing must apply."""
+        return None if self.retinex_in_graph else self.retinex
 
     def to_metadata(self) -> dict[str, str]:
         """The entry to store in a model file's metadata."""

@@ -6,7 +6,7 @@ another's inference, and no lane waits for the others between layers.
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, count, islice
 
@@ -14,6 +14,8 @@ import numpy as np
 
 from vreid_infer.arrays import Vectors
 from vreid_infer.backend import Backend
+from vreid_infer.gpu.buckets import CroppingBackend
+from vreid_infer.gpu.frames import DeviceImage
 from vreid_infer.images import ImageError, ImageInput
 from vreid_infer.preprocess import empty_batch, prepare
 
@@ -38,20 +40,9 @@ class _Batch:
     def embed(self, noun: str, tolerant: bool, alone: bool) -> Vectors:
         for row, item in self.waiting:
             self._prepare(row, item)
-        if self.errors and not tolerant:
-            row = min(self.errors)
-            raise ImageError(f"{noun} {self.start + row}: {self.errors[row]}") from self.errors[row].__cause__
-        vectors = self.backend.run(self.pixels[: self.size], alone)
-        # Written so that NaN fails too.
-        broken = np.flatnonzero(~(np.abs(np.einsum("ij,ij->i", vectors, vectors) - 1) < 0.01))
-        if rows := [row for row in broken if row not in self.errors]:
-            raise RuntimeError(
-                f"{noun} {self.start + rows[0]}: expected a unit vector, but the model's output is "
-                "non-finite or of another length. The model is damaged: export it again."
-            )
-        if self.errors:
-            vectors[list(self.errors)] = np.nan
-        return vectors
+        return _checked(
+            lambda: self.backend.run(self.pixels[: self.size], alone), self.errors, self.start, noun, tolerant
+        )
 
     def _prepare(self, row: int, item: Item) -> None:
         try:
@@ -87,6 +78,20 @@ def stream(
         pool.shutdown(cancel_futures=True)
 
 
+def embed_on_device(
+    backend: CroppingBackend,
+    frame: DeviceImage,
+    crops: list[DeviceImage | ImageError],
+    bgr: bool,
+    tolerant: bool,
+) -> Iterator[Vectors]:
+    """Yield the vectors of crops that the backend reads straight from GPU memory."""
+    errors = {row: crop for row, crop in enumerate(crops) if isinstance(crop, ImageError)}
+    usable = [frame[0:1, 0:1] if isinstance(crop, ImageError) else crop for crop in crops]
+    if usable:
+        yield _checked(lambda: backend.run_crops(usable, bgr), errors, 0, "box", tolerant)
+
+
 def collect(blocks: Iterable[Vectors], dim: int) -> Vectors:
     """The blocks as one array."""
     rows = bytearray()  # grows in place; concatenating would hold every row twice
@@ -112,3 +117,22 @@ def _batches(backend: Backend, items: Iterable[Item], bgr: bool) -> Iterator[_Ba
         if not batch.size:
             return
         yield batch
+
+
+def _checked(
+    run: Callable[[], Vectors], errors: dict[int, ImageError], start: int, noun: str, tolerant: bool
+) -> Vectors:
+    """The result of `run`, given the rows whose input failed. Row 0 is item number `start`."""
+    if errors and not tolerant:
+        row = min(errors)
+        raise ImageError(f"{noun} {start + row}: {errors[row]}") from errors[row].__cause__
+    vectors = run()
+    is_unit = np.abs(np.einsum("ij,ij->i", vectors, vectors) - 1) < 0.01  # false for NaN too
+    if rows := [row for row, good in enumerate(is_unit.tolist()) if not good and row not in errors]:
+        raise RuntimeError(
+            f"{noun} {start + rows[0]}: expected a unit vector, but the model's output is non-finite "
+            "or of another length. The model is damaged or overflows: export it again, in FP32."
+        )
+    if errors:
+        vectors[list(errors)] = np.nan
+    return vectors

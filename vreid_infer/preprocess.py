@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from vreid_infer import _native
-from vreid_infer.arrays import Pixels
+from vreid_infer.arrays import Pixels, Vectors
 from vreid_infer.images import Color, ImageError, ImageInput, is_bgr, load, three_channels
 from vreid_infer.info import ModelInfo, Retinex
 from vreid_infer.system import thread_count
 
+LUMINANCE = 0.299, 0.587, 0.114
 _DEFAULTS = Retinex()
 
 
@@ -33,7 +34,7 @@ def retinex(
 def prepare(image: ImageInput, info: ModelInfo, out: Pixels, bgr: bool = True) -> None:
     """Decode, resize and enhance one image into `out`, a (size, size, 3) slot of an RGB batch."""
     pixels, bgr = load(image, bgr)
-    _native.prepare(pixels, bgr, _unpacked(info.retinex) if info.retinex else None, out)
+    _native.prepare(pixels, bgr, _unpacked(info.host_retinex) if info.host_retinex else None, out)
 
 
 def prepare_batch(images: Sequence[ImageInput], info: ModelInfo, bgr: bool = True) -> Pixels:
@@ -46,6 +47,15 @@ def prepare_batch(images: Sequence[ImageInput], info: ModelInfo, bgr: bool = Tru
 
 def empty_batch(count: int, info: ModelInfo) -> Pixels:
     return np.empty((count, info.size, info.size, 3), np.uint8)
+
+
+def blur_matrices(settings: Retinex, size: int) -> tuple[Vectors, Vectors]:
+    """B (K, size) and R (3, size, K), such that blur s of a square image Y is R[s] (B Y B') R[s]'."""
+    basis, responses = _native.blur_basis(size, settings.sigmas)
+    factors = np.array(
+        [np.pad(response, (0, len(basis) - len(response))) for response in responses], np.float32
+    )
+    return basis, basis.T * factors[:, None]
 
 
 def _unpacked(settings: Retinex) -> tuple[tuple[float, float, float], float, float, float]:

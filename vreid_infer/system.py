@@ -1,11 +1,13 @@
 """What the library needs from the operating system."""
 
+import importlib
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 PathLike = str | os.PathLike[str]
 
@@ -48,12 +50,31 @@ def require_extra(extra: str) -> None:
         *(["onnxscript"] if extra == "export" else []),
     ]
     if missing := [name for name in needed if find_spec(name) is None]:
-        raise ImportError(
-            f"this needs {', '.join(missing)}. In the vreid-infer checkout, run: pip install '.[{extra}]'"
-        )
+        raise ImportError(f"this needs {', '.join(missing)}. {install_hint(extra)}")
 
 
 def require_suffix(path: PathLike, suffix: str) -> None:
     """Guards an output name, so that a slip on the command line cannot replace an input."""
     if Path(path).suffix.lower() != suffix:
         raise ValueError(f"{path}: expected an output name that ends in {suffix}")
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import an optional package, or name the install command."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(f"this needs {module} ({error}). {install_hint(extra)}") from error
+
+
+def install_hint(extra: str) -> str:
+    return f"In the vreid-infer checkout, run: pip install '.[{extra}]'"
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "vreid-infer")
+
+
+def write_file(path: PathLike, content: bytes) -> None:
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(content)

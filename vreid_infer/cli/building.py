@@ -6,12 +6,16 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from vreid_infer.cli.common import AddCommand, add_subset, command, image_files
+from vreid_infer.cli.common import AddCommand, add_subset, command, image_files, positive
 from vreid_infer.embedder import BUNDLED_MODEL
 from vreid_infer.layouts import read_dataset, read_listed
-from vreid_infer.system import require_extra
+from vreid_infer.system import import_extra, require_extra
 from vreid_infer.train.recipes import MODELS, RECIPES, resolve
 from vreid_infer.train.settings import Architecture, Recipe
+
+TARGETS = "onnxruntime", "tensorrt", "triton", "triton-tensorrt", "deepstream"
+PRECISIONS = "fp32", "fp16", "int8"
+SOURCE_HELP = "a checkpoint, a training run's folder or our ONNX (default: the bundled model)"
 
 
 def add_commands(add: AddCommand) -> None:
@@ -35,16 +39,23 @@ def add_commands(add: AddCommand) -> None:
     _add_settings(parser, Recipe)
 
     parser = command(add, "export", export)
-    parser.add_argument("checkpoint", type=Path, help="a .safetensors file, or the folder of a training run")
-    parser.add_argument("-o", "--out", required=True, type=Path, metavar="OUT.onnx")
-    parser.add_argument("--target", choices=["onnxruntime"], default="onnxruntime")
-    parser.add_argument("--precision", choices=["fp32", "fp16", "int8"], default="fp32", help="default: fp32")
+    parser.add_argument("source", type=Path, nargs="?", default=BUNDLED_MODEL, help=SOURCE_HELP)
     parser.add_argument(
-        "--calibration",
-        type=Path,
-        metavar="DATA",
-        help="typical crops, to calibrate INT8 and to check any export",
+        "-o", "--out", required=True, type=Path, help="OUT.onnx, OUT.engine, or a host's folder"
     )
+    parser.add_argument("--target", choices=TARGETS, help="default: onnxruntime, or tensorrt for an engine")
+    parser.add_argument(
+        "--precision", choices=PRECISIONS, help="default: fp16 for TensorRT and Triton, else fp32"
+    )
+    parser.add_argument(
+        "--calibration", type=Path, metavar="DATA", help="crops to calibrate INT8 and to check on"
+    )
+    parser.add_argument("--plugin", action="store_true", help="run LFASM's warp in the TensorRT plugin")
+    parser.add_argument("--graph-retinex", action=BooleanOptionalAction, help="default: on for GPU targets")
+    parser.add_argument(
+        "--max-batch", type=positive, help="of an engine or host (default: 64, less above size 256)"
+    )
+    parser.add_argument("--device", default="auto", help="cuda:N, the GPU to build an engine on")
 
     parser = command(add, "explain", explain)
     parser.add_argument("first", type=Path, metavar="A.jpg")
@@ -85,23 +96,21 @@ def train(args: Namespace) -> None:
 
 
 def export(args: Namespace) -> None:
-    """Convert a checkpoint to ONNX, and keep the result if it agrees with the checkpoint."""
+    """Convert a model to ONNX, an engine or a host's folder, and keep the result if it agrees."""
     crops = []
     if args.calibration:
         data = read_listed(args.calibration)
         listed = data and ([*data.train, *data.unsplit] or data.samples())
         crops = [sample.path for sample in listed] if listed else image_files([args.calibration])
-    require_extra("export")
-    from vreid_infer.export.convert import export_onnx
+    import_extra("onnx", "export")
+    from vreid_infer.export import convert
 
-    checkpoint = args.checkpoint / "model.safetensors" if args.checkpoint.is_dir() else args.checkpoint
-    parity = export_onnx(checkpoint, args.out, args.precision, crops)
-    checked = "crops" if crops else "drawn vehicles"
-    print(
-        f"wrote {args.out}; cosine to the checkpoint on {parity.crops} {checked}: "
-        f"mean {parity.mean:.5f}, worst {parity.worst:.5f}",
-        file=sys.stderr,
-    )
+    source = args.source / "model.safetensors" if args.source.is_dir() else args.source
+    options = ("target", "precision", "plugin", "graph_retinex", "max_batch", "device")
+    parity = convert.export(source, args.out, crops=crops, **{name: getattr(args, name) for name in options})
+    checked = f"{parity.crops} {'crops' if crops else 'drawn vehicles'}"
+    cosines = f"mean {parity.mean:.5f}, worst {parity.worst:.5f}"
+    print(f"wrote {args.out}; cosine to the source on {checked}: {cosines}", file=sys.stderr)
 
 
 def explain(args: Namespace) -> None:

@@ -111,7 +111,9 @@ def demo(args: Namespace) -> None:
 
 def _with_model(parser: ArgumentParser) -> ArgumentParser:
     group = parser.add_argument_group("model")
-    group.add_argument("--model", type=Path, help="a .onnx or .safetensors file (default: the bundled model)")
+    group.add_argument(
+        "--model", type=Path, help="a .onnx, .engine or .safetensors file (default: the bundled model)"
+    )
     group.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
     group.add_argument("--threads", type=positive, help="cores to use (default: all)")
     return parser

@@ -1,0 +1,53 @@
+"""The folders that Triton Inference Server and DeepStream load."""
+
+import json
+from pathlib import Path
+
+from vreid_infer.info import INPUT, OUTPUT, ModelInfo
+from vreid_infer.system import write_file
+
+TRITON_MODEL = "vreid"
+
+
+def write_triton(repository: Path, content: bytes, is_plan: bool, info: ModelInfo, max_batch: int) -> None:
+    """Add one model to a model repository. The record rides along as a parameter."""
+    folder = repository / TRITON_MODEL
+    ((key, record),) = info.to_metadata().items()
+    config = f"""\
+name: "{TRITON_MODEL}"
+platform: "{"tensorrt_plan" if is_plan else "onnxruntime_onnx"}"
+max_batch_size: {max_batch}
+input [ {{ name: "{INPUT}" data_type: TYPE_UINT8 dims: [ {info.size}, {info.size}, 3 ] }} ]
+output [ {{ name: "{OUTPUT}" data_type: TYPE_FP32 dims: [ {info.dim} ] }} ]
+dynamic_batching {{ max_queue_delay_microseconds: 500 }}
+parameters {{ key: "{key}" value {{ string_value: {json.dumps(record)} }} }}
+"""
+    write_file(folder / "1" / ("model.plan" if is_plan else "model.onnx"), content)
+    write_file(folder / "config.pbtxt", config.encode())
+
+
+def write_deepstream(folder: Path, content: bytes, info: ModelInfo, max_batch: int) -> None:
+    """A tracker model, and the ReID section of an nvtracker configuration."""
+    # DeepStream keeps its engine beside the model, so new weights need a new name.
+    model = (folder / f"vreid-{info.fingerprint}.onnx").resolve()
+    config = f"""\
+%YAML:1.0
+ReID:
+  reidType: 2
+  batchSize: {max_batch}
+  workspaceSize: 1000
+  reidFeatureSize: {info.dim}
+  reidHistorySize: 100
+  inferDims: [3, {info.size}, {info.size}]
+  networkMode: 0
+  inputOrder: 0
+  colorFormat: 0
+  offsets: [0.0, 0.0, 0.0]
+  netScaleFactor: 1.0
+  keepAspc: 0
+  addFeatureNormalization: 0
+  onnxFile: {json.dumps(str(model), ensure_ascii=False)}
+  modelEngineFile: {json.dumps(f"{model}_b{max_batch}_gpu0_fp32.engine", ensure_ascii=False)}
+"""
+    write_file(model, content)
+    write_file(folder / "reid.yml", config.encode())

@@ -1,0 +1,90 @@
+"""Needs a GPU. Each backend is tested if its package is installed."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+import torch
+from helpers import TINY_FLAGS, cosines, hard_homographies
+
+from vreid_infer import Embedder
+from vreid_infer.cli import main
+from vreid_infer.export.convert import export
+from vreid_infer.gpu.plugin import plugin_path
+from vreid_infer.train.cuda_backend import kernel_warp
+from vreid_infer.train.perspective import warp
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(params=["pytorch", "onnxruntime", "tensorrt"])
+def model(request, checkpoint, exported, tmp_path):
+    if request.param == "pytorch":
+        return checkpoint
+    if request.param == "onnxruntime":
+        if "CUDAExecutionProvider" not in ort.get_available_providers():
+            pytest.skip("needs onnxruntime-gpu")
+        return exported()
+    pytest.importorskip("tensorrt")
+    export(exported(), tmp_path / "m.engine", max_batch=16)
+    return tmp_path / "m.engine"
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float16, 5e-4)])
+@pytest.mark.parametrize("shape", [(64, 64, 64), (8, 1, 1), (5, 17, 33), (24, 31, 2)])
+def test_the_warp_kernel(layout, dtype, tolerance, shape):
+    maps = torch.rand(12, *shape).to(dtype, memory_format=layout)
+    homographies = hard_homographies(np.random.default_rng(0), 12)
+    found = kernel_warp(maps.cuda(), homographies.cuda()).cpu()
+    assert (found - warp(maps.float(), homographies)).abs().max() <= tolerance
+
+
+def test_any_batch_from_many_threads(model, checkpoint, crops):
+    served, expected = Embedder(model, "cuda"), Embedder(checkpoint, "cpu").embed(crops * 3)
+    with ThreadPoolExecutor(8) as pool:
+        results = pool.map(served.embed, ((crops * 3)[n : 2 * n + 1] for n in range(70)))
+    for n, rows in enumerate(results):
+        assert cosines(rows, expected[n : 2 * n + 1]).mean() >= 0.999
+
+
+def test_a_frame_on_the_gpu_gives_the_hosts_vectors(model):
+    frame = (
+        torch.randint(0, 256, (30, 40, 3), dtype=torch.uint8).repeat_interleave(9, 0).repeat_interleave(9, 1)
+    )
+    served, boxes = Embedder(model, "cuda"), [[n, 2 * n, 30 + 4 * n, 20 + 5 * n] for n in range(70)]
+    with torch.cuda.stream(torch.cuda.Stream()):
+        found = served.embed_boxes(frame.cuda().flip(0).flip(0), boxes)
+    assert cosines(found, served.embed_boxes(frame.numpy(), boxes)).mean() >= 0.9995
+
+
+def test_reopening_leaks_no_gpu_memory(model, crops):
+    free = []
+    for _ in range(8):
+        Embedder(model, "cuda").embed(crops)
+        gc.collect()
+        torch._C._cuda_clearCublasWorkspaces()  # torch keeps one for each stream that it has seen
+        torch.cuda.empty_cache()
+        free.append(torch.cuda.mem_get_info()[0])
+    assert free[2] - free[-1] < 8 * 2**20
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+@pytest.mark.parametrize("plugin", [False, True])
+def test_engines(exported, checkpoint, crops, tmp_path, precision, plugin):
+    pytest.importorskip("tensorrt")
+    if plugin and not (plugin_path().is_file() and Embedder(checkpoint, "cpu").info.architecture == "lfasm"):
+        pytest.skip("needs LFASM and `vreid build-plugin`")
+    assert (
+        export(exported(), tmp_path / "m.engine", precision=precision, crops=crops, plugin=plugin).mean
+        >= 0.99
+    )
+
+
+@pytest.mark.parametrize("architecture", ["sdlau", "lfasm"])
+def test_training(vehicles, tmp_path, architecture):
+    flags = [*TINY_FLAGS, "--device", "cuda", "--model", architecture, "--recipe", "modern", "--epochs", "3"]
+    assert main(["train", str(vehicles), *flags, "--out", str(tmp_path)]) == 0
+    assert Embedder(tmp_path / "model.safetensors", "cpu").info.provenance["steps"] == 3

@@ -1,0 +1,128 @@
+"""The CUDA kernels without a GPU: they compile, and their host build gives the right numbers."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from helpers import hard_homographies
+
+from vreid_infer import _native
+from vreid_infer.cli import main
+from vreid_infer.gpu import driver, kernels
+from vreid_infer.gpu.frames import device_image
+from vreid_infer.gpu.plugin import find_nvcc
+from vreid_infer.train.perspective import warp
+
+ARCHITECTURES = "sm_75", "sm_87", "sm_89", "sm_90"
+needs_nvcc = pytest.mark.skipif(
+    not find_nvcc() and not os.environ.get("VREID_NEED_NVCC"), reason="needs nvcc"
+)
+
+
+@pytest.fixture
+def launch(fake_gpu):
+    def run(kernel, *arguments):
+        device = driver.get_device(0)
+        with device.current():
+            stream = driver.Resources(device).stream()
+            kernel(device, stream, *arguments)
+            driver.call("cuStreamSynchronize", stream)
+
+    return run
+
+
+@needs_nvcc
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_nvcc_compiles_the_kernels(architecture, tmp_path):
+    command = [
+        find_nvcc(),
+        "-std=c++17",
+        "-cubin",
+        f"-arch={architecture}",
+        "--resource-usage",
+        "-Werror=all-warnings",
+    ]
+    result = subprocess.run(
+        [*command, kernels.SOURCES / "gpu_kernels.cu", "-o", tmp_path / "k"], capture_output=True
+    )
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count(b" 0 bytes stack frame") == 2  # both kernels keep to registers
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_nvrtc_compiles_the_kernels(architecture):
+    pytest.importorskip("cuda.bindings")
+    cubin = kernels.compile_kernels(architecture)
+    assert cubin.startswith(b"\x7fELF") and b"vreid_warp" in cubin and b"vreid_crop" in cubin
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float16, 5e-4)])
+def test_the_warp_matches_grid_sample(launch, layout, dtype, tolerance):
+    rng, channels_last = np.random.default_rng(0), layout == torch.channels_last
+    for height, width in [(64, 64), (1, 1), (2, 33), *rng.integers(1, 60, (6, 2)).tolist()]:
+        channels = int(rng.integers(1, 4) * 8 if channels_last else rng.integers(1, 20))
+        maps = torch.rand(24, channels, height, width).to(dtype, memory_format=layout)
+        homographies, out = hard_homographies(rng, 24), torch.full_like(maps, torch.nan)
+        addresses = maps.data_ptr(), homographies.data_ptr(), out.data_ptr()
+        launch(kernels.warp, addresses, maps.shape, dtype == torch.float16, channels_last)
+        assert (out - warp(maps.float(), homographies)).abs().max() <= tolerance
+
+
+def test_a_non_finite_homography_reads_inside_the_map(launch):
+    maps, out = torch.ones(2, 8, 5, 5), torch.zeros(2, 8, 5, 5)
+    homographies = torch.tensor([torch.nan, torch.inf]).repeat_interleave(9)
+    launch(kernels.warp, (maps.data_ptr(), homographies.data_ptr(), out.data_ptr()), maps.shape, False, False)
+    torch.testing.assert_close(out, maps)
+
+
+@pytest.mark.parametrize("bgr", [False, True])
+def test_crops_match_the_hosts(launch, bgr):
+    from fake_cuda import CudaArray
+
+    rng = np.random.default_rng(0)
+    frame = rng.integers(0, 256, (200, 300, 4), np.uint8)[::-1]
+    corners = np.sort(rng.integers(0, (200, 300), (70, 2, 2)), 1)  # more than one launch holds
+    spans = [
+        (slice(top, bottom + 1), slice(left, right + 1)) for (top, left), (bottom, right) in corners.tolist()
+    ]
+    found, expected = np.zeros((2, 70, 40, 40, 3), np.uint8)
+    launch(
+        kernels.resize_crops,
+        [device_image(CudaArray(frame))[span] for span in spans],
+        bgr,
+        found.ctypes.data,
+        40,
+    )
+    for span, slot in zip(spans, expected, strict=True):
+        _native.prepare(frame[..., :3][span], bgr, None, slot)
+    assert np.abs(found.astype(int) - expected).max() <= 1 and (found != expected).mean() < 0.005
+
+
+@needs_nvcc
+def test_a_failed_plugin_build_says_why_and_leaves_nothing(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("VREID_PLUGIN", str(tmp_path / "out" / "plugin.so"))
+    assert main(["build-plugin", "--arch", "sm_1"]) == 1
+    assert "nvcc failed" in capsys.readouterr().err and not list((tmp_path / "out").iterdir())
+
+
+@needs_nvcc
+@pytest.mark.skipif("VREID_TENSORRT_INCLUDE" not in os.environ, reason="needs TensorRT's headers")
+def test_the_plugin_builds_and_registers(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert main(["build-plugin", "--include", os.environ["VREID_TENSORRT_INCLUDE"], "--arch", "sm_87"]) == 0
+    code = """
+import importlib.util
+from vreid_infer.gpu.plugin import load_plugin
+trt = importlib.import_module("tensorrt" if importlib.util.find_spec("tensorrt") else "tensorrt_lean")
+load_plugin(trt), load_plugin(trt)
+creator = trt.get_plugin_registry().get_creator("VreidPerspective", "1", "")
+plugin = creator.create_plugin("warp", trt.PluginFieldCollection([]), trt.TensorRTPhase.RUNTIME)
+assert plugin.get_capability_interface(trt.PluginCapabilityType.CORE).plugin_name == "VreidPerspective"
+"""
+    subprocess.run(
+        [sys.executable, "-c", code], check=True, cwd=tmp_path
+    )  # apart from TensorRT-RTX, which it crashes
