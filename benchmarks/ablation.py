@@ -53,7 +53,7 @@ def run(job: tuple[str, int]) -> list[tuple[float, float]]:
     data, out = read_dataset(sys.argv[1]), Path(sys.argv[2], f"{list(ROWS).index(row)}-{seed}")
     if not (out / "curves.png").exists():
         train(data, out, *resolve(model, **SHARED | changes, seed=seed), device="cpu", overwrite=True)
-    scores = score_conditions(Embedder(out / "model.safetensors", "cpu"), data)
+    scores = score_conditions(Embedder(out / "model.safetensors", "cpu").embed, data)
     return [(100 * metrics.mAP, 100 * metrics.rank(1)) for metrics in scores.values()]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import timm
 import torch
 
-from benchmarks.scenes import scenes
+from benchmarks.scenes import crops, scenes
 from benchmarks.timing import THREADS, compare
 from vreid_infer import Embedder
 from vreid_infer.dataset import Dataset
@@ -40,7 +40,7 @@ def resnet18_session() -> object:
 
 
 def from_python(data: Dataset, embedder: Embedder, session: object, boxes: int) -> None:
-    frames = scenes(data, boxes, count=12 if boxes < 100 else 1)
+    frames = scenes(crops(data), boxes, count=12 if boxes < 100 else 1)
     ready = np.random.default_rng(0).normal(size=(boxes, 3, 128, 128)).astype(np.float32)
     candidates = {
         "ResNet-18 at 128 in ONNX Runtime, network only": lambda n: session.run(None, {"x": ready}),

@@ -6,10 +6,12 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from vreid_infer.arrays import Pixels
+from vreid_infer.arrays import Pixels, Vectors
 from vreid_infer.dataset import Dataset
-from vreid_infer.embedder import Embedder
+from vreid_infer.images import ImageInput
 from vreid_infer.metrics import Metrics, evaluate
+
+Embed = Callable[[list[ImageInput]], Vectors]
 
 
 def dim(image: Pixels, rng: Generator) -> Pixels:
@@ -59,13 +61,13 @@ CONDITIONS: dict[str, Callable[[Pixels, Generator], Pixels]] = {
 }
 
 
-def score_conditions(embedder: Embedder, data: Dataset) -> dict[str, Metrics]:
+def score_conditions(embed: Embed, data: Dataset) -> dict[str, Metrics]:
     """Each condition's queries against the unchanged gallery, which must hold no junk for them."""
-    gallery = embedder.embed([sample.path for sample in data.gallery])
+    gallery = embed([sample.path for sample in data.gallery])
     ids = [[sample.vehicle for sample in side] for side in (data.query, data.gallery)]
     scores = {}
     for name, change in CONDITIONS.items():
         rng = np.random.default_rng(0)
-        queries = embedder.embed([change(cv2.imread(str(sample.path)), rng) for sample in data.query])
+        queries = embed([change(cv2.imread(str(sample.path)), rng) for sample in data.query])
         scores[name] = evaluate(queries, gallery, *ids)
     return scores

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from benchmarks.scenes import scenes
+from benchmarks.scenes import crops, scenes
 from benchmarks.timing import THREADS, compare
 from vreid_infer import Embedder, retinex
 from vreid_infer.arrays import Pixels, Vectors
@@ -25,16 +25,15 @@ from vreid_infer.train.network import Network
 def eager(network: Network, frame: Pixels, boxes: list[list[int]]) -> Vectors:
     """The same model. It borrows our Retinex, and its input is channels-last; both help it."""
     size = network.info.size
-    crops = (Image.fromarray(frame[top:bottom, left:right, ::-1]) for left, top, right, bottom in boxes)
-    batch = np.stack([crop.resize((size, size), Image.Resampling.BILINEAR) for crop in crops])
+    cut = (Image.fromarray(frame[top:bottom, left:right, ::-1]) for left, top, right, bottom in boxes)
+    batch = np.stack([crop.resize((size, size), Image.Resampling.BILINEAR) for crop in cut])
+    pixels = torch.from_numpy(retinex(batch, color="rgb") if network.info.retinex else batch)
     with torch.inference_mode():
-        return network(
-            torch.from_numpy(retinex(batch, color="rgb") if network.info.retinex else batch)
-        ).numpy()
+        return network(pixels.to(network.mean.device)).cpu().numpy()
 
 
 def measure(data: Dataset, network: Network, fp32: Embedder, int8: Embedder, boxes: int) -> None:
-    frames = scenes(data, boxes)
+    frames = scenes(crops(data), boxes)
     candidates = {
         "INT8 ONNX": lambda n: int8.embed_boxes(*frames[n % len(frames)]),
         "FP32 ONNX": lambda n: fp32.embed_boxes(*frames[n % len(frames)]),

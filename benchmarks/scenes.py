@@ -15,9 +15,9 @@ def crops(data: Dataset) -> list[Pixels]:
     return [cv2.imread(str(samples[n].path)) for n in np.random.default_rng(0).permutation(len(samples))]
 
 
-def scenes(data: Dataset, boxes: int, count: int = 12) -> list[tuple[Pixels, list[list[int]]]]:
+def scenes(pool: list[Pixels], boxes: int, count: int = 12) -> list[tuple[Pixels, list[list[int]]]]:
     """Frames that each hold `boxes` crops at their own size."""
-    pool, side, found = crops(data), int(np.ceil(boxes**0.5)), []
+    side, found = int(np.ceil(boxes**0.5)), []
     for scene in range(count):
         frame, corners = np.full((max(1080, side * CELL), max(1920, side * CELL), 3), 110, np.uint8), []
         for n in range(boxes):

@@ -6,12 +6,11 @@ from collections.abc import Callable
 
 THREADS = 2
 SETTLE_SECONDS = 0.02  # lets the last candidate's worker threads stop spinning
+Candidates = dict[str, Callable[[int], object]]
 
 
-def compare(
-    title: str, candidates: dict[str, Callable[[int], object]], rounds: int = 9, burst: int = 3
-) -> None:
-    """Print each candidate's median time, and its ratio to the first. Each call gets its number."""
+def medians(candidates: Candidates, rounds: int = 9, burst: int = 3) -> dict[str, float]:
+    """Each candidate's median time in seconds. Each call gets its number, to rotate inputs by."""
     times: dict[str, list[float]] = {name: [] for name in candidates}
     for turn in range(rounds):
         for name, run in candidates.items():
@@ -21,9 +20,12 @@ def compare(
                 start = time.perf_counter()
                 run(call)
                 times[name].append(time.perf_counter() - start)
-    medians = {name: statistics.median(values) for name, values in times.items()}
+    return {name: statistics.median(values) for name, values in times.items()}
+
+
+def compare(title: str, candidates: Candidates, rounds: int = 9, burst: int = 3) -> None:
+    """Print each candidate's median time, and its ratio to the first."""
+    times = medians(candidates, rounds, burst)
     print(f"\n{title}")
-    for name, median in medians.items():
-        print(
-            f"  {name:44} {1000 * median:10.3f} ms {median / next(iter(medians.values())):8.2f}x", flush=True
-        )
+    for name, median in times.items():
+        print(f"  {name:48} {1000 * median:10.3f} ms {median / next(iter(times.values())):8.2f}x", flush=True)

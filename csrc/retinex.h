@@ -62,25 +62,29 @@ VREID_INLINE void apply_gain(const uint8_t* row, const float* __restrict gain, i
   }
 }
 
-template <int Lanes>
-VREID_INLINE void retinex_body(const Image& in, const RetinexSettings& settings, uint8_t* out) {
-  static thread_local BlurBasis cached[2];
-  BlurBasis &down = cached[0], &across = cached[1];
-  down.prepare(in.height, settings.sigmas);
-  across.prepare(in.width, settings.sigmas);
-  const int width = in.width;
-  const size_t stride = across.padded, terms_stride = across.padded_terms;
-  std::vector<uint8_t> scratch;
+// Cubic interpolation for the `step` rows that follow the second of four coarse rows.
+struct Cubic {
+  Buffer by_row, by_point;  // step x 4, padded to whole tiles; and 4 x step
 
-  // The low DCT coefficients of the luminance, from bands of rows that stay in cache.
-  constexpr int kBand = 16;
-  Buffer band(kBand * stride), columns(down.terms * stride), spectrum(down.terms * terms_stride);
-  for (int top = 0; top < in.height; top += kBand) {
-    const int rows = std::min(kBand, in.height - top);
-    for (int y = 0; y < rows; ++y) luminance(packed_row(in, top + y, scratch), width, in.bgr, &band[y * stride]);
-    product<Lanes, true>(&down.by_term[top], down.padded, band.data(), columns.data(), down.terms, rows, stride);
+  explicit Cubic(int step) : by_row(4 * round_up(step, kTileRows)), by_point(4 * step) {
+    for (int y = 0; y < step; ++y) {
+      const float t = float(y) / step;
+      const float weights[] = {-t * (t - 1) * (t - 2) / 6, (t + 1) * (t - 1) * (t - 2) / 2,
+                               -(t + 1) * t * (t - 2) / 2, (t + 1) * t * (t - 1) / 6};
+      for (int k = 0; k < 4; ++k) by_row[4 * y + k] = by_point[k * step + y] = weights[k];
+    }
   }
-  product<Lanes>(columns.data(), stride, across.by_position.data(), spectrum.data(), down.terms, width, terms_stride);
+};
+
+// Replaces the coarse rows of luminance with the gain on those rows.
+template <int Lanes>
+VREID_INLINE void luminance_to_gain(const BlurBasis& down, const BlurBasis& across, const RetinexSettings& settings,
+                                    float* coarse) {
+  const size_t stride = across.padded, terms_stride = across.padded_terms, tile = kTileRows * stride;
+  Buffer columns(down.terms * stride), spectrum(down.terms * terms_stride), light(3 * tile);
+  product<Lanes>(down.by_term.data(), down.padded, coarse, columns.data(), down.terms, down.points, stride);
+  product<Lanes>(columns.data(), stride, across.by_position.data(), spectrum.data(), down.terms, across.length,
+                 terms_stride);
 
   // Each blur, transformed back along the rows only.
   Buffer blurs[3];
@@ -99,19 +103,43 @@ VREID_INLINE void retinex_body(const Image& in, const RetinexSettings& settings,
   // Finish the blurs a tile of rows at a time. One logarithm of their product gives the gain.
   const float offset = settings.offset, slope = -settings.strength / 3;
   const float intercept = settings.strength * std::log2(settings.target + offset);
-  const size_t tile = kTileRows * stride;
-  float* light = band.data();
-  for (int top = 0; top < in.height; top += kTileRows) {
+  for (int top = 0; top < down.points; top += kTileRows) {
     for (int s = 0; s < 3; ++s)
       product<Lanes>(&down.by_position[size_t(top) * down.padded_terms], down.padded_terms, blurs[s].data(),
-                     light + s * tile, kTileRows, int(down.response[s].size()), stride);
-#pragma GCC ivdep
+                     &light[s * tile], kTileRows, int(down.response[s].size()), stride);
+    const float* __restrict blurred = light.data();
+    float* __restrict gain = coarse + top * stride;
     for (size_t i = 0; i < tile; ++i) {
-      const float all = (light[i] + offset) * (light[tile + i] + offset) * (light[2 * tile + i] + offset);
-      light[i] = fast_exp2(intercept + slope * fast_log2(all));
+      const float all = (blurred[i] + offset) * (blurred[tile + i] + offset) * (blurred[2 * tile + i] + offset);
+      gain[i] = fast_exp2(intercept + slope * fast_log2(all));
     }
-    for (int y = top; y < std::min(top + kTileRows, in.height); ++y)
-      apply_gain(packed_row(in, y, scratch), light + (y - top) * stride, width, out + size_t(y) * width * 3);
+  }
+}
+
+// The light is smooth, so it is worked out on a few coarse rows. The image's rows are spread onto
+// those with the transpose of the interpolation that later brings the gain back to every row.
+template <int Lanes>
+VREID_INLINE void retinex_body(const Image& in, const RetinexSettings& settings, uint8_t* out) {
+  static thread_local BlurBasis cached[2];
+  BlurBasis &down = cached[0], &across = cached[1];
+  down.prepare(in.height, settings.sigmas, true);
+  across.prepare(in.width, settings.sigmas);
+  const int width = in.width, step = down.step, band_rows = round_up(step, kTileRows);
+  const size_t stride = across.padded;
+  const Cubic cubic(step);
+  Buffer band(band_rows * stride), coarse(round_up(down.points, kTileRows) * stride);
+  std::vector<uint8_t> scratch;
+
+  for (int top = 0; top < in.height; top += step) {
+    const int rows = std::min(step, in.height - top);
+    for (int y = 0; y < rows; ++y) luminance(packed_row(in, top + y, scratch), width, in.bgr, &band[y * stride]);
+    product<Lanes, true>(cubic.by_point.data(), step, band.data(), &coarse[top / step * stride], 4, rows, stride);
+  }
+  luminance_to_gain<Lanes>(down, across, settings, coarse.data());
+  for (int top = 0; top < in.height; top += step) {
+    product<Lanes>(cubic.by_row.data(), 4, &coarse[top / step * stride], band.data(), band_rows, 4, stride);
+    for (int y = top; y < std::min(top + step, in.height); ++y)
+      apply_gain(packed_row(in, y, scratch), &band[(y - top) * stride], width, out + size_t(y) * width * 3);
   }
 }
 

@@ -76,7 +76,7 @@ def test_retinex_in_graphs_matches_the_extension(size):
     )
     model = onnx.parser.parse_model(
         '<ir_version: 9, opset_import: ["": 18]>'
-        'g (uint8[n,s,s,3] images) => (float[n,s,s,3] y) {y = Cast<to=1>(images)}'
+        "g (uint8[n,s,s,3] images) => (float[n,s,s,3] y) {y = Cast<to=1>(images)}"
     )
     rewrites.add_retinex(model, Retinex(), size)
     in_onnx = OnnxFile(model.SerializeToString(), "test").open(1).run(None, {"images": batch})[0]
@@ -105,9 +105,9 @@ def test_the_plugin_node_stands_for_the_warp(exported, crops, tmp_path, precisio
         Embedder(path, "cpu")
     model, original = onnx.load(path), onnx.load(standard)
     (node,) = (node for node in model.graph.node if node.domain == "trt.plugins")
-    assert not {"GridSample", "Where"} & {other.op_type for other in model.graph.node}
     assert types_of(original)[node.input[0]] == getattr(TensorProto, dtype)
     sample = next(other for other in original.graph.node if other.op_type == "GridSample")
+    assert not any(sample.input[1] in other.output for other in model.graph.node)  # no grid is built
     body = onnx.utils.Extractor(original).extract_model([node.input[1]], [sample.input[1]]).graph
     known = {name for other in model.graph.node for name in other.output} | {
         t.name for t in model.graph.initializer

@@ -60,6 +60,9 @@ def _fold_batch_norms(network: nn.Module) -> None:
     """Our blocks and timm's declare each norm right after the convolution that feeds it."""
     for parent in list(network.modules()):
         for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
+            holder = parent
+            if isinstance(conv, nn.Sequential):  # a deep stem ends in its convolution
+                holder, (conv_name, conv) = conv, list(conv.named_children())[-1]
             if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
-                parent.add_module(conv_name, fuse_conv_bn_eval(conv, norm))
+                holder.add_module(conv_name, fuse_conv_bn_eval(conv, norm))
                 parent.add_module(norm_name, nn.Identity())

@@ -1,0 +1,56 @@
+"""The bundled model beside untuned ImageNet networks.  python -m benchmarks.accuracy DATA"""
+
+import sys
+from collections.abc import Callable
+
+import numpy as np
+import timm
+import torch
+
+from benchmarks.conditions import CONDITIONS, Embed, score_conditions
+from vreid_infer import Embedder, ModelInfo, evaluate
+from vreid_infer.arrays import Vectors
+from vreid_infer.drawing import draw_vehicle
+from vreid_infer.images import ImageInput
+from vreid_infer.layouts import read_dataset
+from vreid_infer.preprocess import prepare_batch
+
+DRAWN = 80
+
+
+def untuned(name: str, stages: int, size: int) -> Embed:
+    net = timm.create_model(
+        f"{name}.tv_in1k", pretrained=True, features_only=True, out_indices=[stages]
+    ).eval()
+    mean, std = (torch.tensor(net.pretrained_cfg[key]) for key in ("mean", "std"))
+
+    def embed(images: list[ImageInput]) -> Vectors:
+        pixels = torch.from_numpy(prepare_batch(images, ModelInfo(name, size, 1, None))) / 255
+        with torch.inference_mode():
+            return net(((pixels - mean) / std).permute(0, 3, 1, 2))[0].mean((2, 3)).numpy()
+
+    return embed
+
+
+def side_views(embed: Embed) -> float:
+    """Drawn vehicles: queries from behind, and a gallery from the side and front in other light."""
+    uniform: Callable[[float, float], float] = np.random.default_rng(1).uniform
+    rear = [draw_vehicle(n, uniform(10, 40), uniform(0.8, 1.1)) for n in range(100, 100 + DRAWN)]
+    side = [
+        draw_vehicle(n, uniform(70, 150), uniform(0.7, 1.1), uniform(8, 25)) for n in range(100, 100 + DRAWN)
+    ]
+    return evaluate(embed(rear), embed(side), range(DRAWN), range(DRAWN)).mAP
+
+
+if __name__ == "__main__":
+    data = read_dataset(sys.argv[1])
+    models = {
+        "Bundled": Embedder(device="cpu").embed,
+        "Its backbone, untuned (ResNet-50, three stages, 96)": untuned("resnet50", 3, 96),
+        "Untuned ResNet-50 at 224": untuned("resnet50", 4, 224),
+        "Untuned ResNet-18 at 128": untuned("resnet18", 4, 128),
+    }
+    print(f"| mAP | {' | '.join(CONDITIONS)} | drawn side views |\n{'|---' * (len(CONDITIONS) + 2)}|")
+    for title, model in models.items():
+        scores = [metrics.mAP for metrics in score_conditions(model, data).values()]
+        print(f"| {title} |", *(f"{100 * score:.1f} |" for score in (*scores, side_views(model))))

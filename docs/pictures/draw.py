@@ -1,0 +1,23 @@
+"""Redraws retinex.png and demo.png.  python docs/pictures/draw.py"""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from vreid_infer import Embedder, retinex
+from vreid_infer.demo import draw_ranking, run_demo
+from vreid_infer.drawing import draw_vehicle
+
+HERE, SIZE = Path(__file__).parent, 160
+
+even = np.ones((1, SIZE, 1))
+shadow = np.interp(np.arange(SIZE), (60, 90), (0.25, 1))[None, :, None]
+scenes = (1, 0.25 * even), (5, shadow), (2, 1.6 * even), (8, 0.5 * even), (0, 0.5 * even)
+before = [
+    (cv2.resize(draw_vehicle(n), (SIZE, SIZE)) * light).clip(0, 255).astype(np.uint8) for n, light in scenes
+]
+cv2.imwrite(
+    str(HERE / "retinex.png"), np.vstack([np.hstack(before), np.hstack([retinex(one) for one in before])])
+)
+draw_ranking(run_demo(Embedder()), HERE / "demo.png")
