@@ -9,7 +9,7 @@ from numpy.random import Generator
 from vreid_infer.arrays import Pixels, Vectors
 from vreid_infer.dataset import Dataset
 from vreid_infer.images import ImageInput
-from vreid_infer.metrics import Metrics, evaluate
+from vreid_infer.retrieval.metrics import Metrics, evaluate
 
 Embed = Callable[[list[ImageInput]], Vectors]
 

@@ -3,14 +3,13 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include <atomic>
-#include <future>
 #include <optional>
 #include <string>
 #include <tuple>
 
 #include "blur_basis.h"
 #include "kernels.h"
+#include "parallel.h"
 
 namespace py = pybind11;
 using namespace vreid;
@@ -51,20 +50,13 @@ PackedBytes retinex(const AnyBytes& images, bool bgr, const Settings& settings, 
   const py::ssize_t count = images.shape(0), step = images.strides(0);
   PackedBytes result({count, images.shape(1), images.shape(2), images.shape(3)});
   uint8_t* out = result.mutable_data();
-  std::atomic<py::ssize_t> next{0};
-  const auto work = [&] {
-    for (py::ssize_t i; (i = next++) < count;) {
+  {
+    py::gil_scoped_release release;
+    parallel_for(count, threads, [&](int64_t i, int) {
       Image image = first;
       image.data += i * step;
       variant.retinex(image, unpack(settings), out + i * 3 * first.height * first.width);
-    }
-  };
-  {
-    py::gil_scoped_release release;
-    std::vector<std::future<void>> others;
-    for (int t = 1; t < threads && t < count; ++t) others.push_back(std::async(std::launch::async, work));
-    work();
-    for (auto& other : others) other.get();
+    });
   }
   return result;
 }
@@ -89,7 +81,10 @@ py::tuple blur_basis(int length, const std::array<double, 3>& sigmas) {
 
 }  // namespace
 
+void bind_ranking(py::module_& m);
+
 PYBIND11_MODULE(_native, m) {
+  bind_ranking(m);
   m.attr("MAX_SIDE") = kMaxSide;
   m.def("instruction_sets", [] {
     std::vector<std::string> names;

@@ -12,6 +12,7 @@ import torch
 from helpers import tiny_checkpoint
 
 from vreid_infer import Embedder
+from vreid_infer.cli import main
 from vreid_infer.drawing import draw_vehicle
 from vreid_infer.export import engine
 from vreid_infer.export.convert import export
@@ -103,3 +104,19 @@ def fake_gpu(host_kernels, monkeypatch, tmp_path):
     yield trt
     gc.collect()
     driver.get_device.cache_clear()
+
+
+@pytest.fixture
+def vreid(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        try:
+            code = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            code = stop.code
+        captured = capsys.readouterr()
+        assert code == status, captured.err
+        return captured
+
+    return run

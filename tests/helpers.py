@@ -85,3 +85,10 @@ def hard_homographies(rng, count):
 
 def cosines(first, second):
     return (first * second).sum(1)
+
+
+def clustered(rng, count, dim, clusters, spread=0.7):
+    """Unit vectors around random centres, and their cluster numbers."""
+    ids = rng.integers(0, clusters, count)
+    vectors = rng.normal(size=(clusters, dim))[ids] + spread * rng.normal(size=(count, dim))
+    return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32), ids

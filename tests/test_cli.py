@@ -6,24 +6,7 @@ import pytest
 from helpers import TINY_FLAGS
 from PIL import Image
 
-from vreid_infer.cli import main
 from vreid_infer.train.explain import correspondences
-
-
-@pytest.fixture
-def vreid(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, status=0):
-        try:
-            code = main([str(argument) for argument in arguments])
-        except SystemExit as stop:
-            code = stop.code
-        captured = capsys.readouterr()
-        assert code == status, captured.err
-        return captured
-
-    return run
 
 
 def test_search_a_folder_or_its_stored_vectors(vreid, vehicles, embedder):

@@ -1,9 +1,13 @@
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timezone
 
 import numpy as np
 import pytest
+from helpers import clustered
 
-from vreid_infer import Gallery
+from vreid_infer import Gallery, _native
+from vreid_infer.gpu.torch_scan import TorchScanner
+from vreid_infer.retrieval import approximate, nearest
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -58,8 +62,12 @@ def test_a_refused_batch_stores_nothing(vectors, keys):
     assert gallery.search([1, 0]).keys == [["a"]]
 
 
-def test_threads_add_remove_and_search_together():
-    vectors, gallery = np.random.default_rng(0).normal(size=(400, 32)), Gallery()
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_threads_add_remove_and_search_together(on_disk, tmp_path):
+    vectors, gallery = (
+        np.random.default_rng(0).normal(size=(400, 32)),
+        Gallery(tmp_path / "g" if on_disk else None),
+    )
 
     def work(n):
         gallery.add(vectors[n], str(n))
@@ -71,3 +79,89 @@ def test_threads_add_remove_and_search_together():
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(work, range(400)))
     assert len(gallery) == 200
+
+
+def filled(vectors, **labels):
+    gallery = Gallery(threads=2)
+    gallery.add(vectors, map(str, range(len(vectors))), **labels)
+    return gallery
+
+
+def assert_exact(hits, queries, vectors, k, allowed=True):
+    """The k best true scores, each at an item that really has it."""
+    scores = np.where(allowed, queries.astype(float) @ vectors.T.astype(float), -np.inf)
+    best = -np.sort(-scores)[:, :k]
+    assert all(len(set(row)) == k for row in hits.keys)
+    np.testing.assert_allclose(np.take_along_axis(scores, np.array(hits.keys, int), 1), best, atol=3e-7)
+    np.testing.assert_allclose(hits.scores, best, atol=1e-6)
+
+
+@pytest.fixture(params=[*_native.scan_variants(), "torch"])
+def every_scan(request, monkeypatch):
+    if request.param == "torch":
+        monkeypatch.setattr("vreid_infer.retrieval.gallery.scan", TorchScanner("cpu"))
+    else:
+        monkeypatch.setattr(nearest, "VARIANT", request.param)
+
+
+@pytest.mark.parametrize("dim", [3, 100, 512])
+def test_every_scan_is_exact(every_scan, dim):
+    vectors = clustered(np.random.default_rng(dim), 5300, dim, 40)[0]
+    vectors[::50] = np.eye(dim)[np.arange(106) % dim]  # the coarsest codes
+    gallery = filled(vectors[300:])
+    for count, k in (1, 10), (2, 1), (5, 700), (17, 10), (33, 3), (300, 10):
+        assert_exact(gallery.search(vectors[:count], k), vectors[:count], vectors[300:], k)
+
+
+def test_near_duplicates_stay_exact_when_they_overflow_the_budget(every_scan, monkeypatch):
+    monkeypatch.setattr(nearest, "CANDIDATE_BUDGET", 5000)
+    vectors = clustered(np.random.default_rng(0), 3020, 64, 1, spread=0.004)[0]
+    assert_exact(filled(vectors[20:]).search(vectors[:20]), vectors[:20], vectors[20:], 10)
+    assert filled(np.tile(vectors[0], (3000, 1))).search(vectors[1], 3).keys == [["0", "1", "2"]]
+
+
+def test_filters_apply_before_the_top_k(every_scan):
+    rng = np.random.default_rng(0)
+    vectors, cameras, times = clustered(rng, 5000, 32, 9)[0], rng.integers(0, 40, 5000), np.arange(5000)
+    gallery = filled(vectors, cameras=cameras, times=times)
+    gallery.add(vectors[0], "no camera, no time")
+    since = datetime.fromtimestamp(1000, timezone.utc)
+    hits = gallery.search(
+        vectors[:7], 5, cameras=[3, "17", "unknown"], since=since, until=np.datetime64(4000, "s")
+    )
+    assert_exact(hits, vectors[:7], vectors, 5, np.isin(cameras, [3, 17]) & (times >= 1000) & (times <= 4000))
+    assert gallery.search(vectors[0], since=7, until=7).keys == [["7"]]
+    assert gallery.search(vectors[:2], cameras="unknown").keys == [[], []]
+    for bad in dict(since=2, until=1), dict(since="yesterday"):
+        with pytest.raises(ValueError, match="expected"):
+            gallery.search(vectors[0], **bad)
+
+
+def test_a_tracklet_pools_into_one_query():
+    gallery = filled(np.array([[1, 0], [0, 1], [1, 1]]))
+    assert gallery.search([[9, 0], [0, 1]], 1, pool=True).keys == [["2"]]
+
+
+def test_replacing_a_key():
+    gallery = filled(np.eye(2))
+    gallery.add([0, 1], "0", "north", replace=True)
+    assert len(gallery) == 2 and gallery.search([0, 1]).cameras == [[None, "north"]]
+
+
+def test_the_approximate_mode_follows_changes(monkeypatch):
+    pytest.importorskip("faiss")
+    monkeypatch.setattr(approximate, "FROM_ITEMS", 1000)
+    vectors = clustered(np.random.default_rng(0), 8100, 32, 200)[0]
+    gallery, queries = filled(vectors[100:]), vectors[:100]
+
+    def recall():
+        pairs = zip(gallery.search(queries).keys, gallery.search(queries, approximate=True).keys, strict=True)
+        return np.mean([len(set(exact) & set(rough)) / 10 for exact, rough in pairs])
+
+    assert recall() >= 0.98
+    index = gallery._approximate._built[0]
+    assert index.nprobe < index.nlist / 2
+    gallery.remove({keys[0] for keys in gallery.search(queries).keys})
+    gallery.add(queries, [f"new {n}" for n in range(100)])
+    assert recall() >= 0.98 and gallery._approximate._built[0] is index
+    assert gallery.search(queries[5], 1, approximate=True).keys == [["new 5"]]

@@ -7,9 +7,9 @@ import numpy as np
 import onnxruntime as ort
 import pytest
 import torch
-from helpers import TINY_FLAGS, cosines, hard_homographies
+from helpers import TINY_FLAGS, clustered, cosines, hard_homographies
 
-from vreid_infer import Embedder
+from vreid_infer import Embedder, Gallery
 from vreid_infer.cli import main
 from vreid_infer.export.convert import export
 from vreid_infer.gpu.plugin import plugin_path
@@ -88,3 +88,10 @@ def test_training(vehicles, tmp_path, architecture):
     flags = [*TINY_FLAGS, "--device", "cuda", "--model", architecture, "--recipe", "modern", "--epochs", "3"]
     assert main(["train", str(vehicles), *flags, "--out", str(tmp_path)]) == 0
     assert Embedder(tmp_path / "model.safetensors", "cpu").info.provenance["steps"] == 3
+
+
+def test_a_gallery_scans_on_the_gpu(tmp_path):
+    vectors = clustered(np.random.default_rng(0), 80_000, 128, 500)[0]
+    with Gallery(tmp_path / "g") as host, Gallery(tmp_path / "g", device="cuda") as gpu:
+        host.add(vectors, map(str, range(len(vectors))))
+        assert gpu.search(vectors[:300]).keys == host.search(vectors[:300]).keys

@@ -3,6 +3,7 @@ import pytest
 from scipy.io import loadmat
 
 from vreid_infer import evaluate
+from vreid_infer.retrieval import nearest
 
 
 def on_circle(*angles):
@@ -24,20 +25,37 @@ def test_a_worked_example():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_against_a_full_sort(seed):
+def test_against_a_full_sort(seed, monkeypatch):
+    monkeypatch.setattr(nearest, "SCORES_PER_BLOCK", 700)
     rng = np.random.default_rng(seed)
     query, gallery = rng.normal(size=(30, 8)), np.eye(8)[rng.integers(0, 8, 90)]  # many ties
     ids, cameras = rng.integers(0, 12, 120), rng.integers(0, 3, 120)
-    precisions, firsts = [], []
+    precisions, firsts, lasts = [], [], []
     for q in range(30):
         order = 30 + np.argsort(-(gallery @ query[q]), kind="stable")
         right = [ids[g] == ids[q] for g in order if (ids[g], cameras[g]) != (ids[q], cameras[q])]
         if any(right):
             precisions.append(np.mean([np.mean(right[: n + 1]) for n in range(len(right)) if right[n]]))
+            lasts.append(sum(right) / (np.flatnonzero(right)[-1] + 1))
             firsts.append(right.index(True))
     result = evaluate(query, gallery, ids[:30], ids[30:], cameras[:30], cameras[30:])
     assert result.mAP == pytest.approx(np.mean(precisions))
+    assert result.mINP == pytest.approx(np.mean(lasts))
+    assert result.junk == sum(
+        (ids[:30, None] == ids[30:]).ravel() & (cameras[:30, None] == cameras[30:]).ravel()
+    )
     assert result.rank(5) == pytest.approx(np.mean(np.array(firsts) < 5))
+
+
+def test_auc_is_the_chance_that_a_true_pair_wins():
+    rng = np.random.default_rng(0)
+    ids = rng.integers(0, 9, 400)
+    vectors = rng.normal(size=(9, 16))[ids] + 1.5 * rng.normal(size=(400, 16))
+    units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    scores, same = units[:20] @ units[20:].T, ids[:20, None] == ids[20:]
+    result = evaluate(vectors[:20], vectors[20:], ids[:20], ids[20:])
+    assert result.auc == pytest.approx((scores[same][:, None] > scores[~same]).mean(), abs=1e-4)
+    assert (result.right.sum(), result.wrong.sum()) == (same.sum(), (~same).sum())
 
 
 def test_bad_input():

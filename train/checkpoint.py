@@ -33,6 +33,8 @@ def save_checkpoint(network: Network, path: PathLike, provenance: dict[str, Any]
     for name in sorted(tensors):
         digest.update(name.encode() + tensors[name].numpy().tobytes())
     info = replace(info, fingerprint=digest.hexdigest()[:16], provenance=provenance or info.provenance)
+    if info.fingerprint != network.info.fingerprint:  # a calibration holds for its own weights only
+        info = replace(info, calibration=None)
     write_file(path, safetensors.torch.save(tensors, info.to_metadata()))
     return info
 

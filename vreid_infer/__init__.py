@@ -9,11 +9,12 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 from vreid_infer.embedder import Embedder
-from vreid_infer.gallery import Gallery, Hits
 from vreid_infer.images import ImageError
 from vreid_infer.info import ModelInfo, Retinex
-from vreid_infer.metrics import Metrics, evaluate
 from vreid_infer.preprocess import retinex
+from vreid_infer.retrieval.gallery import Gallery, Hits
+from vreid_infer.retrieval.metrics import Metrics, evaluate
+from vreid_infer.retrieval.reranking import rerank
 
 __all__ = [
     "Embedder",
@@ -24,5 +25,6 @@ __all__ = [
     "ModelInfo",
     "Retinex",
     "evaluate",
+    "rerank",
     "retinex",
 ]

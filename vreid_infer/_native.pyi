@@ -1,4 +1,9 @@
-from vreid_infer.arrays import Pixels, Vectors
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from vreid_infer.arrays import Indices, Pixels, Vectors
 
 _Settings = tuple[tuple[float, float, float], float, float, float]
 
@@ -17,3 +22,42 @@ def prepare(
     image: Pixels, bgr: bool, settings: _Settings | None, out: Pixels, isa: str | None = None
 ) -> None:
     """Resize an HxWx3 image into `out` as RGB, then enhance it there if settings are given."""
+
+CODE_ALIGNMENT: int
+SCORE_BINS: int
+_Sparse = tuple[Indices, Indices, Vectors]
+
+def scan_variants() -> list[str]: ...
+def scan(
+    blocks: Sequence[tuple[NDArray[Any], Pixels]],
+    queries: Vectors,
+    k: int,
+    cameras: Sequence[int] | None,
+    window: tuple[float, float] | None,
+    after_id: int,
+    budget: int,
+    threads: int,
+    variant: str,
+    /,
+) -> tuple[Indices, Indices, int] | None:
+    """The query and id of each candidate, and how many rows pass the filter; None past the budget."""
+
+def pair_dots(a: Vectors, i: Indices, b: Vectors, j: Indices, threads: int, /) -> Vectors:
+    """a[i[n]] . b[j[n]] for each n."""
+
+def count_ranks(
+    scores: Vectors, scales: Vectors, starts: Indices, own: Indices, junk: NDArray[Any], threads: int, /
+) -> tuple[Indices, Indices, Indices]:
+    """The places of each query's own items, and the score histograms of right and wrong pairs."""
+
+def blend_jaccard(
+    scores: Vectors,
+    first: int,
+    queries: _Sparse,
+    items: _Sparse,
+    farthest: Vectors,
+    weight: float,
+    threads: int,
+    /,
+) -> None:
+    """Turn a block of cosines into re-ranked scores, in place."""

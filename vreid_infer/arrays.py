@@ -5,23 +5,27 @@ from numpy.typing import ArrayLike, NDArray
 
 Pixels = NDArray[np.uint8]
 Vectors = NDArray[np.float32]
+Indices = NDArray[np.int64]
+MAX_DIM = 16384
 
 
-def unit_rows(vectors: ArrayLike, name: str, dim: int | None = None) -> Vectors:
-    """A float32 copy of (N, D) or (D,) vectors, scaled to unit length. `name` appears in errors."""
-    rows = np.array(vectors, dtype=np.float32, ndmin=2, order="C")
-    if dim is not None and np.shape(vectors) == (0,):
-        return rows.reshape(0, dim)
-    if rows.ndim != 2 or (dim is not None and rows.shape[1] != dim):
-        raise ValueError(
-            f"{name}: expected shape (N, {dim or 'D'}), got {rows.shape}. Use one model for all vectors."
-        )
-    norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-    bad = np.flatnonzero(~np.isfinite(norms) | (norms == 0))
-    if len(bad):
+def checked_rows(vectors: ArrayLike, name: str, dim: int | None = None) -> tuple[Vectors, Vectors]:
+    """(N, D) or (D,) vectors as float32 rows, copied only if need be, and their lengths."""
+    given = np.asarray(vectors, dtype=np.float32, order="C")
+    rows = given.reshape(0, dim) if dim and given.shape == (0,) else np.atleast_2d(given)
+    if rows.ndim != 2 or rows.shape[1] != (dim or rows.shape[1]) or rows.shape[1] > MAX_DIM:
+        wanted = f"(N, {dim})" if dim else f"(N, D) with D up to {MAX_DIM}"
+        raise ValueError(f"{name}: expected shape {wanted}, got {rows.shape}. Use one model for all vectors.")
+    squares = np.einsum("ij,ij->i", rows, rows)
+    if len(bad := np.flatnonzero(~((squares > 1e-30) & (squares < np.inf)))):
         raise ValueError(
             f"{name}: expected finite, non-zero vectors, but row {bad[0]} is not. "
             'Leave out the rows that on_error="nan" marked.'
         )
-    rows /= norms[:, None]
-    return rows
+    return rows, np.sqrt(squares)
+
+
+def unit_rows(vectors: ArrayLike, name: str, dim: int | None = None) -> Vectors:
+    """A checked copy, scaled to unit length."""
+    rows, lengths = checked_rows(vectors, name, dim)
+    return rows / lengths[:, None]

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from vreid_infer.arrays import Vectors
-from vreid_infer.metrics import AveragePrecision, Metrics, evaluate
+from vreid_infer.retrieval.metrics import AveragePrecision, Metrics, average, evaluate
 
 HELD_OUT_SHARE = 0.1
 SAME_CAMERA_RULE = "a vehicle's images from the query's own camera are ignored"
@@ -66,18 +66,45 @@ class Dataset:
         _require_files([*data.query, *data.gallery])
         return data
 
-    def score(self, embed: Callable[[list[Path]], Vectors], ap: AveragePrecision = "mean") -> Metrics:
-        """Embed each test file once, and evaluate by this data set's protocol."""
-        both = [*self.query, *self.gallery]
-        rows = {path: row for row, path in enumerate(dict.fromkeys(sample.path for sample in both))}
-        files = np.array([rows[sample.path] for sample in both])
-        vectors = embed(list(rows))[files]
-        ids = np.array([sample.vehicle for sample in both])
-        if self.draws:
-            return _score_draws(vectors, ids, self.draws, ap)
-        cameras = np.array([s.camera or str(s.path) for s in both]) if self._has_cameras() else files
-        n = len(self.query)
-        return evaluate(vectors[:n], vectors[n:], ids[:n], ids[n:], cameras[:n], cameras[n:], ap)
+    def embed(self, embed: Callable[[list[Path]], Vectors]) -> tuple[Vectors, Vectors]:
+        """The queries' and the gallery's vectors. A file on both sides is embedded once."""
+        files = [sample.path for sample in self.gallery]
+        rows = {path: row for row, path in enumerate(files)}
+        for sample in self.query:
+            if rows.setdefault(sample.path, len(files)) == len(files):
+                files.append(sample.path)
+        vectors = embed(files)
+        return vectors[[rows[sample.path] for sample in self.query]], vectors[: len(self.gallery)]
+
+    def evaluate(
+        self, query: Vectors, gallery: Vectors, ap: AveragePrecision = "mean", rerank: bool = False
+    ) -> Metrics:
+        """Score those vectors by this data set's protocol."""
+        ids = [np.array([sample.vehicle for sample in side]) for side in (self.query, self.gallery)]
+        if not self.draws:
+            return evaluate(query, gallery, ids[0], ids[1], *self.cameras(), ap, rerank=rerank)
+        draws = (self.drawn(seed) for seed in range(self.draws))
+        return average(
+            [evaluate(query[~g], query[g], ids[0][~g], ids[0][g], ap=ap, rerank=rerank) for g in draws]
+        )
+
+    def score(self, embed: Callable[[list[Path]], Vectors]) -> Metrics:
+        return self.evaluate(*self.embed(embed))
+
+    def cameras(self) -> tuple[list[int], list[int]]:
+        """Numbers for the queries' and the gallery's cameras. Where there are none, each file is its own."""
+        real, numbers = self._has_cameras(), dict[object, int]()
+        query, gallery = (
+            [numbers.setdefault((real and sample.camera) or sample.path, len(numbers)) for sample in side]
+            for side in (self.query, self.gallery)
+        )
+        return query, gallery
+
+    def drawn(self, seed: int) -> np.typing.NDArray[np.bool_]:
+        """Which test images make up the gallery of one draw: one for each vehicle."""
+        order = np.random.default_rng(seed).permutation(len(self.query))
+        firsts = np.unique([self.query[n].vehicle for n in order.tolist()], return_index=True)[1]
+        return np.isin(np.arange(len(order)), order[firsts])
 
     def _has_cameras(self) -> bool:
         """Footage of a single camera has no cross-camera matches, so it counts as having none."""
@@ -99,19 +126,6 @@ def _first_images_as_queries(samples: Iterable[Sample]) -> Dataset:
             query.append(seen.pop(0))
         gallery += seen
     return Dataset(query=query, gallery=gallery, name="each vehicle's first image against the rest")
-
-
-def _score_draws(
-    vectors: Vectors, ids: np.typing.NDArray[np.str_], draws: int, ap: AveragePrecision
-) -> Metrics:
-    results = []
-    for seed in range(draws):
-        order = np.random.default_rng(seed).permutation(len(ids))
-        drawn = np.zeros(len(ids), bool)
-        drawn[order[np.unique(ids[order], return_index=True)[1]]] = True
-        results.append(evaluate(vectors[~drawn], vectors[drawn], ids[~drawn], ids[drawn], ap=ap))
-    mean_ap, cmc = np.mean([r.mAP for r in results]), np.mean([r.cmc for r in results], axis=0)
-    return replace(results[0], mAP=float(mean_ap), cmc=cmc)
 
 
 def _require_files(samples: Sequence[Sample]) -> None:

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw
 from vreid_infer.arrays import Pixels
 from vreid_infer.drawing import draw_vehicle
 from vreid_infer.embedder import Embedder
-from vreid_infer.gallery import Gallery, Hits
+from vreid_infer.retrieval.gallery import Gallery, Hits
 from vreid_infer.system import PathLike, atomic_path, require_suffix
 
 VEHICLES, QUERIES, MATCHES = 24, 6, 4

@@ -4,6 +4,9 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from vreid_infer.arrays import MAX_DIM
+from vreid_infer.thresholds import Calibration
+
 FORMAT_VERSION = 1
 METADATA_KEY = "vreid_infer"
 INPUT, OUTPUT = "images", "vectors"  # in ONNX graphs and engines
@@ -49,13 +52,14 @@ class ModelInfo:
     retinex_in_graph: bool = False
     plugin: bool = False  # the warp is the TensorRT plugin's node
     fingerprint: str = ""  # shared by a checkpoint and all its exports
+    calibration: Calibration | None = None
     provenance: dict[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.size, int) and MIN_SIZE <= self.size <= MAX_SIZE):
             raise ValueError(f"expected an input size of {MIN_SIZE} to {MAX_SIZE} pixels, got {self.size!r}")
-        if not (isinstance(self.dim, int) and 1 <= self.dim <= 65536):
-            raise ValueError(f"expected a vector length of 1 to 65536, got {self.dim!r}")
+        if not (isinstance(self.dim, int) and 1 <= self.dim <= MAX_DIM):
+            raise ValueError(f"expected a vector length of 1 to {MAX_DIM}, got {self.dim!r}")
         if self.resize != "bilinear":
             raise ValueError(f"expected the resize filter 'bilinear', got {self.resize!r}")
 
@@ -82,6 +86,8 @@ class ModelInfo:
             if version == FORMAT_VERSION:
                 if (retinex := fields["retinex"]) is not None:
                     fields["retinex"] = Retinex(**{**retinex, "sigmas": tuple(retinex["sigmas"])})
+                if calibration := fields.get("calibration"):
+                    fields["calibration"] = Calibration.from_fields(calibration)
                 return cls(**{**fields, "mean": tuple(fields["mean"]), "std": tuple(fields["std"])})
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"{source}: damaged model record ({error}). Export or copy it again.") from error

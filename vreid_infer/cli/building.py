@@ -6,7 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from vreid_infer.cli.common import AddCommand, add_subset, command, image_files, positive
+from vreid_infer.cli.common import DATA_HELP, AddCommand, add_subset, command, image_files, positive
 from vreid_infer.embedder import BUNDLED_MODEL
 from vreid_infer.layouts import read_dataset, read_listed
 from vreid_infer.system import import_extra, require_extra
@@ -20,9 +20,7 @@ SOURCE_HELP = "a checkpoint, a training run's folder or our ONNX (default: the b
 
 def add_commands(add: AddCommand) -> None:
     parser = command(add, "train", train)
-    parser.add_argument(
-        "data", type=Path, help="a manifest, a public benchmark or a folder of vehicle folders"
-    )
+    parser.add_argument("data", type=Path, help=DATA_HELP)
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="gets model.safetensors")
     parser.add_argument("--model", choices=MODELS, default=SUPPRESS, help="default: sdlau")
     parser.add_argument("--recipe", choices=RECIPES, help="sets the flags below (default: the model's paper)")

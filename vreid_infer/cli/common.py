@@ -1,9 +1,11 @@
 """What the commands share."""
 
 import argparse
+import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +13,10 @@ from vreid_infer.arrays import Vectors
 from vreid_infer.embedder import Embedder, OnError
 from vreid_infer.images import find_images
 from vreid_infer.pipeline import collect
+from vreid_infer.retrieval.gallery import Hits
 
 AddCommand = Callable[..., argparse.ArgumentParser]
+DATA_HELP = "a manifest, a public benchmark or a folder of vehicle folders"
 PROGRESS_FROM = 500  # images
 
 
@@ -78,3 +82,40 @@ def _with_progress(blocks: Iterable[Vectors], total: int) -> Iterator[Vectors]:
         for block in blocks:
             bar.update(len(block))
             yield block
+
+
+def with_model(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    group = parser.add_argument_group("model")
+    group.add_argument(
+        "--model", type=Path, help="a .onnx, .engine or .safetensors file (default: the bundled model)"
+    )
+    group.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
+    group.add_argument("--threads", type=positive, help="cores to use (default: all)")
+    return parser
+
+
+def open_embedder(args: argparse.Namespace) -> Embedder:
+    return Embedder(args.model, args.device, args.threads)
+
+
+def print_hits(queries: Sequence[str], hits: Hits, as_json: bool) -> None:
+    """With a threshold, text shows only what reaches it, and JSON says which results do."""
+    results = []
+    for q, query in enumerate(queries):
+        columns = zip(hits.keys[q], hits.scores[q].tolist(), hits.cameras[q], hits.times[q], strict=True)
+        found: list[dict[str, Any]] = [
+            {"key": key, "score": score, "camera": camera, "time": time}
+            for key, score, camera, time in columns
+        ]
+        for one in found:
+            one["accepted"] = None if hits.threshold is None else one["score"] >= hits.threshold
+        results.append({"query": query, "threshold": hits.threshold, "matches": found})
+        if not as_json:
+            lines = [
+                f"{rank:4}  {one['score']:6.3f}  {printable(one['key'])}"
+                for rank, one in enumerate(found, 1)
+                if one["accepted"] is not False
+            ]
+            print(printable(query), *lines or ["      no match"], sep="\n")
+    if as_json:
+        print(json.dumps(results))

@@ -1,0 +1,165 @@
+"""Retrieval accuracy in bounded memory: mAP, CMC, mINP and ROC."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from vreid_infer import _native
+from vreid_infer.arrays import Indices, checked_rows, unit_rows
+from vreid_infer.retrieval.nearest import score_blocks
+from vreid_infer.retrieval.reranking import K1, K2, LAMBDA, reranked_scores
+from vreid_infer.system import thread_count
+
+AveragePrecision = Literal["mean", "trapezoid"]
+Shares = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """Accuracies are fractions, averaged over the queries that have a true match."""
+
+    ap: AveragePrecision  # the formula of `mAP`
+    mAP_mean: float
+    mAP_trapezoid: float
+    mINP: float  # the precision at a query's last true match
+    cmc: Shares  # cmc[k - 1] is Rank-k; one entry for each gallery item
+    queries: int
+    skipped: int  # queries with no true match in the gallery
+    junk: int  # ignored pairs of one vehicle and one camera
+    right: Indices  # pairs of one vehicle, counted in equal bins of their score from -1 to 1
+    wrong: Indices  # the same for pairs of two vehicles
+
+    @property
+    def mAP(self) -> float:
+        return self.mAP_mean if self.ap == "mean" else self.mAP_trapezoid
+
+    def rank(self, k: int) -> float:
+        """The share of queries with a true match among their first k results."""
+        return float(self.cmc[min(k, len(self.cmc)) - 1])
+
+    @property
+    def roc(self) -> tuple[Shares, Shares]:
+        """The shares of wrong and of right pairs that are accepted, as the threshold falls."""
+        wrong, right = (
+            np.append(0, bins[::-1].cumsum()) / max(1, bins.sum()) for bins in (self.wrong, self.right)
+        )
+        return wrong, right
+
+    @property
+    def auc(self) -> float:
+        """The area under the ROC curve."""
+        wrong, right = self.roc
+        return float(np.diff(wrong) @ (right[1:] + right[:-1]) / 2) if self.wrong.any() else 1.0
+
+
+def evaluate(
+    query: ArrayLike,
+    gallery: ArrayLike,
+    query_ids: ArrayLike,
+    gallery_ids: ArrayLike,
+    query_cameras: ArrayLike | None = None,
+    gallery_cameras: ArrayLike | None = None,
+    ap: AveragePrecision = "mean",
+    *,
+    rerank: bool = False,
+) -> Metrics:
+    """Rank (G, D) gallery vectors for (Q, D) queries by cosine, and score the ranking.
+
+    With cameras, gallery items of the query's own vehicle and camera are left out. Ties keep
+    gallery order. `ap` is the mean of the precisions at the matches, or the trapezoid area under them.
+    """
+    if ap not in ("mean", "trapezoid"):
+        raise ValueError(f"ap must be 'mean' or 'trapezoid', got {ap!r}")
+    if (query_cameras is None) != (gallery_cameras is None):
+        raise ValueError("expected cameras for both the queries and the gallery, or for neither")
+    items, lengths = checked_rows(gallery, "gallery")  # not normalised, which would copy it
+    queries, threads = unit_rows(query, "query", items.shape[1]), thread_count(None)
+    sizes = len(queries), len(items)
+    own_items = _OwnItems(_codes(query_ids, gallery_ids, sizes, "ids"))
+    cameras = None if query_cameras is None else _codes(query_cameras, gallery_cameras, sizes, "cameras")
+    blocks, scales = score_blocks(queries, items), np.reciprocal(lengths)
+    if rerank:
+        blocks, scales = (
+            reranked_scores(queries, items * scales[:, None], K1, K2, LAMBDA, threads),
+            np.ones_like(scales),
+        )
+
+    summaries, histograms, junk = [np.empty((4, 0))], np.zeros((2, _native.SCORE_BINS), np.int64), 0
+    for first, scores in blocks:
+        starts, owners, own = own_items.of(first, len(scores))
+        ignored = cameras[0][owners] == cameras[1][own] if cameras else np.zeros(len(own), bool)
+        places, *counts = _native.count_ranks(scores, scales, starts, own, ignored, threads)
+        summaries.append(_summarise(owners[~ignored], places[~ignored], len(items)))
+        histograms += counts
+        junk += int(ignored.sum())
+    mean, trapezoid, last, firsts = np.hstack(summaries)
+    if not len(firsts):
+        raise ValueError(
+            "no query has a true match in the gallery. Check that both sides use the same ids, "
+            "and that a vehicle is seen by more than one camera."
+        )
+    cmc = np.bincount(firsts.astype(int), minlength=len(items)).cumsum() / len(firsts)
+    averages = float(mean.mean()), float(trapezoid.mean()), float(last.mean())
+    return Metrics(
+        ap, *averages, cmc, len(firsts), len(queries) - len(firsts), junk, histograms[0], histograms[1]
+    )
+
+
+def average(results: Sequence[Metrics]) -> Metrics:
+    """The mean of several draws of one protocol."""
+    means = {
+        name: np.mean([getattr(r, name) for r in results], 0)
+        for name in ("mAP_mean", "mAP_trapezoid", "mINP", "cmc")
+    }
+    counts = {
+        name: np.sum([getattr(r, name) for r in results], 0) // len(results) for name in ("right", "wrong")
+    }
+    return replace(results[0], **means, **counts)
+
+
+class _OwnItems:
+    """Finds the gallery items of each query's vehicle."""
+
+    def __init__(self, ids: tuple[Indices, Indices]) -> None:
+        self._order = np.argsort(ids[1], kind="stable")
+        self._low, self._high = (
+            np.searchsorted(ids[1][self._order], ids[0], side) for side in ("left", "right")
+        )
+
+    def of(self, first: int, count: int) -> tuple[Indices, Indices, Indices]:
+        """For some queries: where each one's pairs start, and each pair's query and item."""
+        low = self._low[first : first + count]
+        sizes = self._high[first : first + count] - low
+        starts = np.append(0, sizes.cumsum())
+        own = self._order[np.repeat(low - starts[:-1], sizes) + np.arange(starts[-1])]
+        return starts, np.repeat(np.arange(first, first + count), sizes), own
+
+
+def _summarise(owners: Indices, places: Indices, items: int) -> Shares:
+    """Both APs, the last precision and the first place of each query that has matches."""
+    if not len(owners):
+        return np.empty((4, 0))
+    places = np.sort(owners * items + places) - owners * items
+    starts = np.flatnonzero(np.diff(owners, prepend=-1))
+    sizes = np.diff(starts, append=len(owners))
+    found = np.arange(len(owners)) - np.repeat(starts, sizes)
+    after, before = (found + 1) / (places + 1), np.where(places > 0, found / np.maximum(places, 1), 1.0)
+    mean, trapezoid = (np.add.reduceat(values, starts) / sizes for values in (after, (after + before) / 2))
+    return np.stack([mean, trapezoid, after[starts + sizes - 1], places[starts]])
+
+
+def _codes(
+    query: ArrayLike, gallery: ArrayLike | None, sizes: tuple[int, int], name: str
+) -> tuple[Indices, Indices]:
+    """Labels of any type as integers that both sides share."""
+    sides = np.asarray(query), np.asarray(gallery)
+    if (sides[0].shape, sides[1].shape) != (sizes[:1], sizes[1:]):
+        raise ValueError(
+            f"expected {sizes[0]} query and {sizes[1]} gallery {name}, one for each vector, "
+            f"got shapes {sides[0].shape} and {sides[1].shape}"
+        )
+    codes = np.unique(np.concatenate(sides), return_inverse=True)[1]
+    return codes[: sizes[0]], codes[sizes[0] :]

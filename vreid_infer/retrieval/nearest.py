@@ -1,0 +1,125 @@
+"""Exact nearest neighbours at the speed of 8-bit arithmetic.
+
+A scan of the codes leaves each query the few items whose error bounds reach its top k.
+Those are scored again in float32.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vreid_infer import _native
+from vreid_infer.arrays import Indices, Pixels, Vectors
+
+BLOCK_ROWS = 2048
+QUERIES_AT_ONCE = 2048
+CANDIDATE_BUDGET = 2**21  # for 64 queries; galleries full of near-duplicates reach it
+SCORES_PER_BLOCK = 2**25
+ROW = np.dtype([("id", "<i8"), ("time", "<f8"), ("camera", "<i8"), ("scale", "<f4"), ("error", "<f4")])
+VARIANT = _native.scan_variants()[0]
+
+
+class Block(NamedTuple):
+    """Unit vector n is (codes[n] - 128) * rows["scale"][n], to within a distance of rows["error"][n]."""
+
+    rows: NDArray[Any]
+    codes: Pixels
+
+    def decoded(self, dim: int) -> Vectors:
+        return np.asarray((self.codes[:, :dim] - np.float32(128)) * self.rows["scale"][:, None])
+
+
+@dataclass(frozen=True)
+class Filter:
+    cameras: Sequence[int] | None = None
+    window: tuple[float, float] | None = None  # both ends included
+    after_id: int = -1
+
+
+class Candidates(NamedTuple):
+    """Pairs of a query's row and an item's id."""
+
+    queries: Indices
+    ids: Indices
+    considered: int  # items that pass the filter
+
+
+Scanner = Callable[[Sequence[Block], Vectors, int, Filter, int], Candidates | None]
+Rescorer = Callable[[Vectors, Candidates], Vectors]
+
+
+def encode(units: Vectors, first_id: int) -> Block:
+    """Codes for unit vectors that get consecutive ids."""
+    scales = np.abs(units).max(1) / 127
+    steps = units / scales[:, None]
+    rounded = np.rint(steps)
+    steps -= rounded
+    rows = np.zeros(len(units), ROW)
+    rows["id"], rows["scale"] = np.arange(first_id, first_id + len(units)), scales
+    rows["error"] = np.sqrt(np.einsum("ij,ij->i", steps, steps)) * scales
+    return Block(rows, (_padded(rounded) + 128).astype(np.uint8))
+
+
+def scan(blocks: Sequence[Block], queries: Vectors, k: int, only: Filter, threads: int) -> Candidates | None:
+    """None if several queries together have too many candidates to hold."""
+    budget = max(CANDIDATE_BUDGET // -(-len(queries) // 256), 1) if len(queries) > 1 else 2**62
+    found = _native.scan(
+        blocks, _padded(queries), k, only.cameras, only.window, only.after_id, budget, threads, VARIANT
+    )
+    return Candidates(*found) if found else None
+
+
+def nearest(
+    blocks: Sequence[Block],
+    queries: Vectors,
+    k: int,
+    only: Filter,
+    threads: int,
+    scanner: Scanner,
+    rescore: Rescorer,
+) -> tuple[Indices, Vectors, int]:
+    """Each unit query's best ids and cosines, and how many items were considered. Ties go to the lower id."""
+    ids, scores, considered = [], [], 0
+    start, step = 0, QUERIES_AT_ONCE
+    while start < len(queries):
+        part = queries[start : start + step]
+        if (found := scanner(blocks, part, k, only, threads)) is None:
+            step = max(1, len(part) // 8)
+            continue
+        cosines, considered = rescore(part, found), found.considered
+        order = np.lexsort((found.ids, -cosines, found.queries))
+        firsts = np.searchsorted(found.queries[order], np.arange(len(part)))
+        best = order[firsts[:, None] + np.arange(min(k, considered))]
+        ids.append(found.ids[best])
+        scores.append(cosines[best])
+        start += len(part)
+    if not ids:
+        return np.empty((0, 0), np.int64), np.empty((0, 0), np.float32), 0
+    return np.concatenate(ids), np.concatenate(scores).clip(-1, 1), considered
+
+
+def nearest_rows(queries: Vectors, items: Vectors, k: int, threads: int) -> tuple[Indices, Vectors]:
+    """`nearest` among unit vectors in memory."""
+
+    def rescore(part: Vectors, found: Candidates) -> Vectors:
+        return _native.pair_dots(part, found.queries, items, found.ids, threads)
+
+    blocks = [encode(items[start : start + BLOCK_ROWS], start) for start in range(0, len(items), BLOCK_ROWS)]
+    return nearest(blocks, queries, k, Filter(), threads, scan, rescore)[:2]
+
+
+def score_blocks(queries: Vectors, items: Vectors) -> Iterator[tuple[int, Vectors]]:
+    """All dot products, as a first row and a block of rows. Each block overwrites the last."""
+    step = max(1, SCORES_PER_BLOCK // max(1, len(items)))
+    buffer = np.empty((min(step, len(queries)), len(items)), np.float32)
+    for start in range(0, len(queries), step):
+        part = queries[start : start + step]
+        yield start, np.matmul(part, items.T, out=buffer[: len(part)])
+
+
+def _padded(rows: Vectors) -> Vectors:
+    spare = -rows.shape[1] % _native.CODE_ALIGNMENT
+    return np.pad(rows, ((0, 0), (0, spare))) if spare else rows

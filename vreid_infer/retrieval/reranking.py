@@ -1,0 +1,93 @@
+"""k-reciprocal re-ranking (Zhong et al., CVPR 2017) with sparse neighbourhoods, never an N x N matrix.
+
+The plain distance is torchreid's: (1 - cosine) squared, divided by its largest value in the row.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vreid_infer import _native
+from vreid_infer.arrays import Indices, Vectors, unit_rows
+from vreid_infer.retrieval.nearest import nearest_rows, score_blocks
+from vreid_infer.system import thread_count
+
+K1, K2, LAMBDA = 20, 6, 0.3
+
+
+def rerank(
+    query: ArrayLike,
+    gallery: ArrayLike,
+    k: int = 100,
+    *,
+    k1: int = K1,
+    k2: int = K2,
+    lambda_value: float = LAMBDA,
+    threads: int | None = None,
+) -> tuple[Indices, Vectors]:
+    """Each query's k best gallery rows and their re-ranked distances, as two (Q, min(k, G)) arrays.
+
+    The queries are each other's neighbours too. `lambda_value` is the plain distance's share.
+    """
+    if k < 1:
+        raise ValueError(f"k must be at least 1, got {k}")
+    items = unit_rows(gallery, "gallery")
+    queries, k = unit_rows(query, "query", items.shape[1]), min(k, len(items))
+    rows, distances = np.empty((len(queries), k), np.int64), np.empty((len(queries), k), np.float32)
+    for start, block in reranked_scores(queries, items, k1, k2, lambda_value, thread_count(threads)):
+        for q, scores in enumerate(block, start):
+            ahead = np.flatnonzero(scores >= np.partition(scores, -k)[-k])
+            rows[q] = ahead[np.argsort(-scores[ahead], kind="stable")[:k]]
+            distances[q] = (1 - scores[rows[q]]) / 2
+    return rows, distances
+
+
+def reranked_scores(
+    queries: Vectors, items: Vectors, k1: int, k2: int, lambda_value: float, threads: int
+) -> Iterator[tuple[int, Vectors]]:
+    """`score_blocks` for unit vectors, with 1 - 2 x the re-ranked distance for each cosine."""
+    if not (1 <= k2 <= 1000 and 1 <= k1 <= 1000 and 0 <= lambda_value <= 1):
+        raise ValueError(
+            f"expected k1 and k2 of 1 to 1000 and lambda of 0 to 1, got {k1}, {k2} and {lambda_value}"
+        )
+    if not len(queries) or not len(items):
+        return
+    encoded, farthest = _encode(np.vstack([queries, items]), k1, k2, threads)
+    by_query, by_neighbour = (
+        (matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data.astype(np.float32))
+        for matrix in (encoded[: len(queries)], encoded[len(queries) :].T.tocsr())
+    )
+    for start, block in score_blocks(queries, items):
+        _native.blend_jaccard(block, start, by_query, by_neighbour, farthest, lambda_value, threads)
+        yield start, block
+
+
+def _encode(units: Vectors, k1: int, k2: int, threads: int) -> tuple[Any, Vectors]:
+    """Each vector as sparse weights on its expanded reciprocal neighbours, and its largest plain distance."""
+    from scipy import sparse
+
+    count = len(units)
+    neighbours = nearest_rows(units, units, max(k1 + 1, k2), threads)[0]
+    farthest = np.maximum((1 + nearest_rows(-units, units, 1, threads)[1][:, 0]) ** 2, 1e-12)
+
+    def first(k: int) -> Any:
+        columns = neighbours[:, :k]
+        starts = np.arange(count + 1) * columns.shape[1]
+        return sparse.csr_matrix(
+            (np.ones(columns.size, np.float32), columns.flatten(), starts), (count, count)
+        )
+
+    mutual, close = (among.multiply(among.T).tocsr() for among in (first(k1 + 1), first(round(k1 / 2) + 1)))
+    # A neighbour brings its own close neighbours along if over two thirds of them are neighbours already.
+    joining = (mutual @ close.T).multiply(mutual).tocsr()
+    joining.data = (3 * joining.data > 2 * np.diff(close.indptr)[joining.indices]).astype(np.float32)
+    # Among many identical vectors one can miss its own list, and would be left with no weights.
+    weights = (mutual + joining @ close + sparse.identity(count, np.float32, "csr")).tocsr()
+    rows = np.repeat(np.arange(count), np.diff(weights.indptr))
+    values = np.exp(
+        -((1 - _native.pair_dots(units, rows, units, weights.indices, threads)) ** 2) / farthest[rows]
+    )
+    weights.data = (values / np.bincount(rows, values)[rows]).astype(np.float32)
+    return (first(k2) @ weights / min(k2, count) if k2 > 1 else weights).tocsr(), farthest

@@ -1,0 +1,150 @@
+"""What a gallery's tables hold. `items` has each float32 vector, and `blocks` their 8-bit codes.
+
+A block never changes: it is replaced by one with a new serial number, so a reader can keep
+those that it has. Small blocks merge like the digits of a binary counter, which keeps an add cheap.
+"""
+
+import json
+import sqlite3
+import threading
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vreid_infer.arrays import Indices, Vectors
+from vreid_infer.retrieval.nearest import BLOCK_ROWS, ROW, Block, encode
+
+Db = sqlite3.Connection
+LISTED = "IN (SELECT value FROM json_each(?))"
+
+
+class Item(NamedTuple):
+    key: str
+    camera: str | None
+    time: float | None
+    stamp: str | None  # tells whether the item's source has changed
+
+
+def settings(db: Db) -> dict[str, Any]:
+    return dict(db.execute("SELECT name, value FROM settings"))
+
+
+def put_setting(db: Db, name: str, value: object) -> None:
+    db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, value))
+
+
+def count(db: Db) -> int:
+    return int(db.execute("SELECT total(size) FROM blocks").fetchone()[0])
+
+
+def camera_ids(db: Db) -> dict[str, int]:
+    return dict(db.execute("SELECT name, id FROM cameras"))
+
+
+def ids_of(db: Db, keys: Sequence[str]) -> dict[str, int]:
+    """The ids of those keys that are stored."""
+    return {key: row[0] for key in keys for row in db.execute("SELECT id FROM items WHERE key = ?", (key,))}
+
+
+def items_at(db: Db, ids: Indices) -> dict[int, Item]:
+    rows = db.execute(f"SELECT id, key, camera, time, stamp FROM items WHERE id {LISTED}", (_json(ids),))
+    return {row[0]: Item(*row[1:]) for row in rows}
+
+
+def all_items(db: Db) -> Iterator[Item]:
+    return map(Item._make, db.execute("SELECT key, camera, time, stamp FROM items ORDER BY id"))
+
+
+def vectors_at(db: Db, ids: Indices, dim: int) -> Vectors:
+    """The vectors of distinct, ascending ids."""
+    query = f"SELECT CAST(key AS BLOB), checksum, vector FROM items WHERE id {LISTED} ORDER BY id"
+    blobs = [
+        blob
+        for key, checksum, blob in db.execute(query, (_json(ids),))
+        if isinstance(blob, bytes) and zlib.crc32(blob, zlib.crc32(key or b"")) == checksum
+    ]
+    if len(blobs) != len(ids):
+        raise sqlite3.DatabaseError("an item is missing or fails its checksum")
+    return np.frombuffer(b"".join(blobs), "<f4").reshape(-1, dim)
+
+
+def insert(db: Db, units: Vectors, items: Sequence[Item]) -> None:
+    """Store up to BLOCK_ROWS unit vectors."""
+    names = {item.camera for item in items} - {None}
+    db.executemany("INSERT OR IGNORE INTO cameras (name) VALUES (?)", ((name,) for name in names))
+    cameras: dict[Any, int] = camera_ids(db) if names else {}
+    first = 1 + int(db.execute("SELECT total(seq) FROM sqlite_sequence WHERE name = 'items'").fetchone()[0])
+    rows = (
+        (n, *item, zlib.crc32(blob, zlib.crc32(item.key.encode())), blob)
+        for n, (item, blob) in enumerate(zip(items, map(np.ndarray.tobytes, units), strict=True), first)
+    )
+    db.executemany("INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+    block = encode(units, first)
+    block.rows["camera"] = [cameras.get(item.camera, 0) for item in items]
+    block.rows["time"] = [np.nan if item.time is None else item.time for item in items]
+    for serial, size in db.execute(
+        "SELECT serial, size FROM blocks ORDER BY first_id DESC LIMIT 16"
+    ).fetchall():
+        if size >= 2 * len(block.rows) or size + len(block.rows) > BLOCK_ROWS:
+            break
+        earlier = _take(db, serial)
+        block = Block(np.concatenate([earlier.rows, block.rows]), np.vstack([earlier.codes, block.codes]))
+    _put(db, block)
+
+
+def delete(db: Db, ids: Indices) -> None:
+    db.execute(f"DELETE FROM items WHERE id {LISTED}", (_json(ids),))
+    firsts, serials = np.array(
+        db.execute("SELECT first_id, serial FROM blocks ORDER BY first_id").fetchall()
+    ).T
+    homes = serials[np.searchsorted(firsts, ids, "right") - 1]
+    for serial in np.unique(homes).tolist():
+        block = _take(db, serial)
+        if (kept := ~np.isin(block.rows["id"], ids[homes == serial])).any():
+            _put(db, Block(block.rows[kept], block.codes[kept]))
+
+
+class BlockCache:
+    """The blocks in memory. It reads only those that it has not seen."""
+
+    def __init__(self) -> None:
+        self._blocks: dict[int, Block] = {}
+        self._lock = threading.Lock()
+
+    def current(self, db: Db) -> list[Block]:
+        serials = [row[0] for row in db.execute("SELECT serial FROM blocks ORDER BY first_id")]
+        with self._lock:
+            self._blocks = {serial: self._blocks.get(serial) or _read(db, serial) for serial in serials}
+            return list(self._blocks.values())
+
+
+def _read(db: Db, serial: int) -> Block:
+    row = db.execute("SELECT size, checksum, content FROM blocks WHERE serial = ?", (serial,)).fetchone()
+    size, checksum, content = row or (None, None, None)
+    if not isinstance(content, bytes) or not isinstance(size, int) or _checksum(content, size) != checksum:
+        raise sqlite3.DatabaseError("a block is missing or fails its checksum")
+    codes = np.frombuffer(content, np.uint8, offset=size * ROW.itemsize).reshape(size, -1)
+    return Block(np.frombuffer(content, ROW, size), codes)
+
+
+def _take(db: Db, serial: int) -> Block:
+    block = _read(db, serial)
+    db.execute("DELETE FROM blocks WHERE serial = ?", (serial,))
+    return block
+
+
+def _put(db: Db, block: Block) -> None:
+    content, size = block.rows.tobytes() + block.codes.tobytes(), len(block.rows)
+    values = int(block.rows["id"][0]), size, _checksum(content, size), content
+    db.execute("INSERT INTO blocks (first_id, size, checksum, content) VALUES (?, ?, ?, ?)", values)
+
+
+def _checksum(content: bytes, size: int) -> int:
+    """A wrapping sum, because a CRC would take longer than reading the blocks does."""
+    return int(np.frombuffer(content, "<i8", len(content) // 8).sum(initial=size))
+
+
+def _json(ids: Indices) -> str:
+    return json.dumps(ids.tolist())
