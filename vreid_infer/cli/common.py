@@ -116,6 +116,7 @@ def print_hits(queries: Sequence[str], hits: Hits, as_json: bool) -> None:
                 for rank, one in enumerate(found, 1)
                 if one["accepted"] is not False
             ]
-            print(printable(query), *lines or ["      no match"], sep="\n")
+            best = f" (best score {found[0]['score']:.3f})" if found else ""
+            print(printable(query), *lines or [f"      no match{best}"], sep="\n")
     if as_json:
         print(json.dumps(results))

@@ -150,6 +150,8 @@ def calibrate(args: Namespace) -> None:
         return
     print(f"threshold {threshold:.3f} for {args.false_match_rate:.2%} false matches among {size:,} items")
     print(f"{found:.1%} of the true pairs reach it")
+    if found < 0.5:
+        print("so most vehicles will be missed: accept a higher rate, filter searches, or train a model")
     if guessed:
         print(f"extrapolated: {metrics.wrong.sum():,} wrong pairs are too few to measure so rare a score")
     if not args.out and not args.gallery:
