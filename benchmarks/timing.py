@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 THREADS = 2
-SETTLE_SECONDS = 0.02  # lets the last candidate's worker threads stop spinning
+SETTLE_SECONDS = 0.15  # lets the last candidate's worker threads stop spinning
 Candidates = dict[str, Callable[[int], object]]
 
 

@@ -98,8 +98,11 @@ VREID_INLINE void portable_dots(const Group& group, const TileRows& codes, Dots&
 #if defined(__x86_64__)
 #define VREID_VNNI __attribute__((target("avx2,fma,avx512f,avx512bw,avx512vl,avx512dq,avx512vnni")))
 
-// Written out, because GCC copies the accumulator around the intrinsic.
-#define VREID_DOT(sum, codes, query) asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(query))
+// Written out, and by value, because GCC otherwise moves the accumulators out of their registers.
+VREID_VNNI VREID_INLINE __m512i add_dots(__m512i sum, __m512i codes, __m512i query) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(query));
+  return sum;
+}
 
 template <int Vectors>
 VREID_VNNI void vnni_across_queries(const Group& group, const TileRows& codes, Dots& dots) {
@@ -114,7 +117,7 @@ VREID_VNNI void vnni_across_queries(const Group& group, const TileRows& codes, D
       std::memcpy(&quad, codes[r] + i, 4);
       const __m512i repeated = _mm512_set1_epi32(quad);
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) VREID_DOT(sum[r][v], repeated, queries[v]);
+      for (int v = 0; v < Vectors; ++v) sum[r][v] = add_dots(sum[r][v], repeated, queries[v]);
     }
 #pragma GCC unroll 24
   for (int n = 0; n < kTile * Vectors; ++n)
@@ -129,7 +132,7 @@ VREID_VNNI void vnni_dots(const Group& group, const TileRows& codes, Dots& dots)
     for (int q = 0; q < group.count; ++q) {
       __m512i sum = _mm512_setzero_si512();
       for (int i = 0; i < group.width; i += 64)
-        VREID_DOT(sum, _mm512_loadu_si512(codes[r] + i), _mm512_load_si512(&group.narrow[q * group.width + i]));
+        sum = add_dots(sum, _mm512_loadu_si512(codes[r] + i), _mm512_load_si512(&group.narrow[q * group.width + i]));
       alignas(64) int32_t lanes[16];
       _mm512_store_si512(lanes, sum);
       dots[r][q] = 0;
@@ -142,9 +145,9 @@ VREID_INLINE float float_dot(const uint8_t* codes, const float* query, int width
   float sum[kCodeAlignment] = {};
   for (int i = 0; i < width; i += kCodeAlignment)
     for (int j = 0; j < kCodeAlignment; ++j) sum[j] += float(codes[i + j] - 128) * query[i + j];
-  for (int half = kCodeAlignment / 2; half; half /= 2)
-    for (int j = 0; j < half; ++j) sum[j] += sum[j + half];
-  return sum[0];
+  Simd<4>::Floats total = {};
+  for (int j = 0; j < kCodeAlignment; j += 4) total += *reinterpret_cast<const Simd<4>::Floats*>(sum + j);
+  return (total[0] + total[1]) + (total[2] + total[3]);
 }
 
 VREID_INLINE void sift(Group& group, const CodedRow& row, const uint8_t* codes, const int32_t* dots) {
@@ -152,10 +155,18 @@ VREID_INLINE void sift(Group& group, const CodedRow& row, const uint8_t* codes, 
   const auto possible = [&](int q) {
     return float(dots[q] - group.bias[q]) * group.scale[q] * scale + group.error[q] * length + error >= group.floor[q];
   };
-  int any = 0;
-  for (int q = 0; q < group.count; ++q) any |= possible(q);
-  for (int q = 0; any && q < group.count; ++q)
-    if (possible(q)) group.keep(q, scale * float_dot(codes, group.exact + q * group.width, group.width), row);
+  uint8_t flags[kGroup] = {};
+  if (group.count == kGroup)  // a constant length, for whole vectors
+    for (int q = 0; q < kGroup; ++q) flags[q] = possible(q);
+  else
+    for (int q = 0; q < group.count; ++q) flags[q] = possible(q);
+  for (int first = 0; first < group.count; first += 8) {
+    uint64_t eight;
+    for (std::memcpy(&eight, flags + first, 8); eight; eight &= eight - 1) {
+      const int q = first + __builtin_ctzll(eight) / 8;
+      group.keep(q, scale * float_dot(codes, group.exact + q * group.width, group.width), row);
+    }
+  }
 }
 
 VREID_INLINE bool passes(const RowFilter& filter, const CodedRow& row) {

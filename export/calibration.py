@@ -59,7 +59,7 @@ def observe(model: onnx.ModelProto, names: Sequence[str], crops: Pixels) -> dict
     session = OnnxFile(probe.SerializeToString(), "the float model").open(thread_count(None))
     seen: dict[str, Observed] = {}
     rng = np.random.default_rng(0)
-    for crop in crops:
+    for crop in crops if names else ():
         for name, tensor in zip(names, session.run(list(names), {INPUT: crop[None]}), strict=True):
             if name not in seen:
                 seen[name] = Observed(np.zeros_like(tensor), np.zeros(tensor.shape[1], np.float32))

@@ -8,10 +8,11 @@ from pathlib import Path
 import onnx
 
 from vreid_infer.backend import Backend, parse_device
-from vreid_infer.drawing import draw_vehicle
+from vreid_infer.conventions import FLOAT_TARGETS
 from vreid_infer.export import half, hosts, quantize, rewrites
 from vreid_infer.export.engine import build_engine
-from vreid_infer.export.parity import REQUIRED_COSINE, Parity, check_parity
+from vreid_infer.export.graph import serialise
+from vreid_infer.export.parity import REQUIRED_COSINE, Parity, check_parity, drawn_crops
 from vreid_infer.export.source import open_source, read_graph
 from vreid_infer.gpu import driver
 from vreid_infer.gpu.buckets import default_batch_size
@@ -40,6 +41,8 @@ _FORMS = {
     "engine": _Form("tensorrt", ("fp16", "fp32", "int8"), engine=True),
     "triton": _Form("tensorrt", ("fp16", "fp32")),
     "triton-tensorrt": _Form("tensorrt", ("fp16", "fp32", "int8"), engine=True),
+    "boxmot": _Form("boxmot", ("fp32", "int8")),
+    "ultralytics": _Form("ultralytics", ("fp32", "int8")),
     "deepstream": _Form("deepstream", ("fp32",)),  # its FP16 mode would lower the sensitive parts too
 }
 
@@ -81,7 +84,7 @@ def export(
     model = read_graph(source, reference)
     if converting:
         _convert(model, info, reference, calibration)
-    converted = OnnxBackend(OnnxFile(_serialise(model, info), "the export"), thread_count(None))
+    converted = OnnxBackend(OnnxFile(serialise(model, info), "the export"), thread_count(None))
     parity = check_parity(reference, converted, checks, required)
     if plugin:
         rewrites.use_plugin(model)
@@ -95,12 +98,12 @@ def export(
         write_engine(engine, out)
     elif target.startswith("triton"):
         hosts.write_triton(
-            out, engine.plan if form.engine else _serialise(model, info), form.engine, info, max_batch
+            out, engine.plan if form.engine else serialise(model, info), form.engine, info, max_batch
         )
     elif target == "deepstream":
-        hosts.write_deepstream(out, _serialise(model, info), info, max_batch)
+        hosts.write_deepstream(out, serialise(model, info), info, max_batch)
     else:
-        write_file(out, _serialise(model, info))
+        write_file(out, serialise(model, info))
     return parity
 
 
@@ -112,7 +115,7 @@ def _choose_target(target: str | None, source: Path, out: Path) -> str:
     target = target or "onnxruntime"
     if target not in _FORMS.keys() - {"engine"}:
         raise ValueError(f"expected a target of {sorted(_FORMS.keys() - {'engine'})}, got {target!r}")
-    if target in ("onnxruntime", "tensorrt"):
+    if not target.startswith(("triton", "deepstream")):
         require_suffix(out, ".onnx")
     elif out.suffix.lower() in (".onnx", ".engine") or out.is_file():
         raise ValueError(f"{out}: expected a folder as the output for {target}")
@@ -128,6 +131,10 @@ def _exported_info(
     source: ModelInfo, target: str, precision: str | None, graph_retinex: bool | None
 ) -> ModelInfo:
     form, convertible = _FORMS[target], _is_convertible(source)
+    if source.fixed_batch:
+        raise ValueError(
+            "this imported graph has a fixed batch size. Export it from its project with a free one."
+        )
     precision = precision or (form.precisions[0] if convertible else source.precision)
     if precision not in form.precisions:
         raise ValueError(
@@ -135,7 +142,7 @@ def _exported_info(
         )
     if graph_retinex is None:
         graph_retinex = form.graph != "onnxruntime" if convertible else source.retinex_in_graph
-    if source.retinex and not graph_retinex and target.startswith(("triton", "deepstream")):
+    if source.retinex and not graph_retinex and target not in ("onnxruntime", "tensorrt", "engine"):
         raise ValueError(f"{target} cannot apply Retinex itself, so it must be part of the graph")
     info = replace(
         source,
@@ -160,13 +167,13 @@ def _divide(crops: Sequence[ImageInput], calibrating: bool) -> tuple[list[ImageI
         )
     chosen = random.Random(0).sample(list(crops), min(len(crops), CALIBRATION_CROPS + CHECK_CROPS))
     checks = min(CHECK_CROPS, len(chosen) // 2) if calibrating else CHECK_CROPS
-    return chosen[:checks] or [draw_vehicle(n, 23 * n) for n in range(16)], chosen[checks:]
+    return chosen[:checks] or drawn_crops(), chosen[checks:]
 
 
 def _convert(
     model: onnx.ModelProto, info: ModelInfo, reference: Backend, calibration: list[ImageInput]
 ) -> None:
-    for_cpu = info.target == "onnxruntime"
+    for_cpu = info.target != "tensorrt"
     if info.precision == "int8":
         method = quantize.quantize_for_cpu if for_cpu else quantize.quantize_for_tensorrt
         method(model, prepare_batch(calibration, reference.info))
@@ -174,10 +181,5 @@ def _convert(
         (half.store_weights_as_half if for_cpu else half.compute_in_half)(model)
     if info.retinex and info.retinex_in_graph:
         rewrites.add_retinex(model, info.retinex, info.size)
-    if info.target == "deepstream":
-        rewrites.take_planar_floats(model)
-
-
-def _serialise(model: onnx.ModelProto, info: ModelInfo) -> bytes:
-    onnx.helper.set_model_props(model, info.to_metadata())
-    return bytes(model.SerializeToString())
+    if info.target in FLOAT_TARGETS:
+        rewrites.take_planar_floats(model, FLOAT_TARGETS[info.target])

@@ -7,6 +7,9 @@ import numpy as np
 import onnx
 from onnx import NodeProto, helper, numpy_helper
 
+from vreid_infer.info import ModelInfo
+
+OPSET = 18
 Shapes = dict[str, list[int]]
 SELECTING_OPS = {"MaxPool", "ReduceMax", "Resize"}  # their outputs are among their first input's values
 MAP_OPS = {"Conv", "Relu", "Add", "Mul", "GlobalAveragePool", *SELECTING_OPS}
@@ -30,10 +33,10 @@ def works_on_maps(node: NodeProto, shape: Shapes) -> bool:
 
     The input scaling, the insides of the gates, the warp's coordinates and the head are not.
     """
-    fewest_channels = 3 if node.op_type == "Conv" else 4
+    names = [*data_inputs(node), *(node.output if node.op_type == "Conv" else ())]
     return node.op_type in {*MAP_OPS, "Concat"} and any(
-        len(dims) == 4 and dims[0] == 0 and dims[1] >= fewest_channels and min(dims[2:]) > 1
-        for dims in (shape.get(name, []) for name in data_inputs(node))
+        len(dims) == 4 and dims[0] == 0 and dims[1] > 3 and min(dims[2:]) > 1
+        for dims in (shape.get(name, []) for name in names)
     )
 
 
@@ -45,6 +48,12 @@ def data_inputs(node: NodeProto) -> list[str]:
 def add_constant(graph: onnx.GraphProto, name: str, value: Any) -> str:
     graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
     return name
+
+
+def serialise(model: onnx.ModelProto, info: ModelInfo) -> bytes:
+    """The file's content, with this record as its only metadata."""
+    helper.set_model_props(model, info.to_metadata())
+    return bytes(model.SerializeToString())
 
 
 def replace_nodes(model: onnx.ModelProto, nodes: Iterable[NodeProto]) -> None:

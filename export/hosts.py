@@ -17,7 +17,7 @@ def write_triton(repository: Path, content: bytes, is_plan: bool, info: ModelInf
 name: "{TRITON_MODEL}"
 platform: "{"tensorrt_plan" if is_plan else "onnxruntime_onnx"}"
 max_batch_size: {max_batch}
-input [ {{ name: "{INPUT}" data_type: TYPE_UINT8 dims: [ {info.size}, {info.size}, 3 ] }} ]
+input [ {{ name: "{INPUT}" data_type: TYPE_UINT8 dims: [ {info.shape[0]}, {info.size}, 3 ] }} ]
 output [ {{ name: "{OUTPUT}" data_type: TYPE_FP32 dims: [ {info.dim} ] }} ]
 dynamic_batching {{ max_queue_delay_microseconds: 500 }}
 parameters {{ key: "{key}" value {{ string_value: {json.dumps(record)} }} }}
@@ -38,7 +38,7 @@ ReID:
   workspaceSize: 1000
   reidFeatureSize: {info.dim}
   reidHistorySize: 100
-  inferDims: [3, {info.size}, {info.size}]
+  inferDims: [3, {info.shape[0]}, {info.size}]
   networkMode: 0
   inputOrder: 0
   colorFormat: 0

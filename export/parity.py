@@ -7,6 +7,7 @@ import numpy as np
 
 from vreid_infer.arrays import Vectors
 from vreid_infer.backend import Backend
+from vreid_infer.drawing import draw_vehicle
 from vreid_infer.images import ImageInput
 from vreid_infer.preprocess import prepare_batch
 
@@ -27,6 +28,11 @@ class Parity:
     mean: float
     worst: float
     crops: int
+
+
+def drawn_crops() -> list[ImageInput]:
+    """What to check on when there are no real crops."""
+    return [draw_vehicle(n, 23 * n) for n in range(16)]
 
 
 def check_parity(source: Backend, converted: Backend, crops: Sequence[ImageInput], required: float) -> Parity:

@@ -133,7 +133,8 @@ def _stem(model: onnx.ModelProto) -> NodeProto:
 def _integer_nodes(model: onnx.ModelProto) -> dict[str, NodeProto]:
     """All work on maps but LFASM's join, which is so near the identity that rounding loses the rest."""
     shape, nodes = shapes(model), model.graph.node
-    joins = [node for node in nodes if node.op_type == "Concat"]
+    masked = {node.output[0] for node in nodes if node.op_type == "Mul"}
+    joins = [node for node in nodes if node.op_type == "Concat" and node.input[0] in masked]
     joined, parts = {join.output[0] for join in joins}, {name for join in joins for name in join.input}
 
     def joining(node: NodeProto) -> bool:

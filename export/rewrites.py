@@ -1,4 +1,4 @@
-"""Changes to a finished graph: Retinex in front, DeepStream's input, and the plugin's node."""
+"""Changes to a finished graph: Retinex in front, another program's input, and the plugin's node."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper
 
+from vreid_infer.conventions import Convention
 from vreid_infer.export.graph import add_constant, replace_nodes
 from vreid_infer.export.half import HALF, cast
 from vreid_infer.gpu.plugin import PLUGIN_NAME, PLUGIN_VERSION
@@ -44,14 +45,24 @@ def add_retinex(model: onnx.ModelProto, settings: Retinex, size: int) -> None:
     replace_nodes(model, nodes + others)
 
 
-def take_planar_floats(model: onnx.ModelProto) -> None:
-    """Change the input to (N, 3, size, size) float32 RGB from 0 to 255."""
-    for node in model.graph.node:
-        node.input[:] = ["interleaved" if name == INPUT else name for name in node.input]
-    model.graph.node.insert(0, helper.make_node("Transpose", [INPUT], ["interleaved"], perm=[0, 2, 3, 1]))
-    batch, size, *_ = model.graph.input[0].type.tensor_type.shape.dim
-    shape: list[str | int] = [batch.dim_param, 3, size.dim_value, size.dim_value]
-    model.graph.input[0].CopyFrom(helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, shape))
+def take_planar_floats(model: onnx.ModelProto, convention: Convention) -> None:
+    """Change the input to the (N, 3, H, W) float32 RGB of another program, and undo its scaling."""
+    graph = model.graph
+    for node in graph.node:
+        node.input[:] = ["fed.pixels" if name == INPUT else name for name in node.input]
+    mean, std = (
+        add_constant(graph, f"fed.{name}", np.array(values, np.float32).reshape(3, 1, 1))
+        for name, values in (("mean", convention.mean), ("std", convention.std))
+    )
+    undoing = [
+        helper.make_node("Mul", [INPUT, std], ["fed.scaled"]),
+        helper.make_node("Add", ["fed.scaled", mean], ["fed.planes"]),
+        helper.make_node("Transpose", ["fed.planes"], ["fed.pixels"], perm=[0, 2, 3, 1]),
+    ]
+    batch, height, width, _ = graph.input[0].type.tensor_type.shape.dim
+    shape: list[str | int] = [batch.dim_param, 3, height.dim_value, width.dim_value]
+    graph.input[0].CopyFrom(helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, shape))
+    replace_nodes(model, [*undoing, *graph.node])
 
 
 def use_plugin(model: onnx.ModelProto) -> None:

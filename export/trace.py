@@ -6,10 +6,9 @@ import warnings
 import onnx
 import torch
 
+from vreid_infer.export.graph import OPSET
 from vreid_infer.info import INPUT, OUTPUT, VIEW_PREFIX
 from vreid_infer.train.network import Network
-
-OPSET = 18
 
 
 class _WithViews(torch.nn.Module):

@@ -1,3 +1,6 @@
+from pathlib import Path
+
+import cv2
 import numpy as np
 import torch
 from scipy.ndimage import gaussian_filter
@@ -92,3 +95,24 @@ def clustered(rng, count, dim, clusters, spread=0.7):
     ids = rng.integers(0, clusters, count)
     vectors = rng.normal(size=(clusters, dim))[ids] + spread * rng.normal(size=(count, dim))
     return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32), ids
+
+
+def street(places):
+    """A frame with each drawn vehicle at its left edge, and their boxes."""
+    frame = np.full((120, 400, 3), 115, np.uint8)
+    for vehicle, left in places.items():
+        frame[20:100, left : left + 100] = cv2.resize(draw_vehicle(vehicle), (100, 80))
+    return frame, [[left, 20, left + 100, 100] for left in places.values()]
+
+
+def film(name, vehicles):
+    """Writes NAME.avi, 30 frames at 10 a second, and NAME.txt, whose two tracks start at the sixth."""
+    writer, rows = cv2.VideoWriter(f"{name}.avi", cv2.VideoWriter_fourcc(*"MJPG"), 10, (400, 120)), []
+    for step in range(30):
+        frame, boxes = street(
+            dict(zip(vehicles, (10 + 2 * step, 290 - 2 * step), strict=True)) if step >= 5 else {}
+        )
+        writer.write(frame)
+        rows += [f"{step + 1},{n},{box[0]},20,100,80,1,-1,-1,-1\n" for n, box in enumerate(boxes, 1)]
+    writer.release()
+    Path(f"{name}.txt").write_text("".join(rows))

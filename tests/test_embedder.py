@@ -155,7 +155,7 @@ def test_non_finite_output_is_an_error_even_when_bad_images_are_not(tmp_path):
         ({"format_version": 2}, "Upgrade"),
         ({"size": 64}, "implies"),
         ({"size": "x"}, "damaged"),
-        (None, "no vreid"),
+        (None, "vreid import .*edited.onnx --from"),
     ],
 )
 def test_a_wrong_record_is_refused(tmp_path, change, cause):

@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from vreid_infer.info import ModelInfo, Retinex
 from vreid_infer.system import PathLike, write_file
+from vreid_infer.train.fastreid import FastReID
 from vreid_infer.train.lfasm import LFASM
 from vreid_infer.train.network import Network
 from vreid_infer.train.sdlau import SDLAU
@@ -20,16 +21,16 @@ from vreid_infer.train.settings import Architecture
 
 def create_network(design: Architecture, pretrained: bool = False) -> Network:
     """A new network, with ImageNet or random weights in its backbone."""
-    options = design.applicable()
-    model, size, dim, retinex = (options.pop(name) for name in ("model", "size", "dim", "retinex"))
-    return _build(ModelInfo(model, size, dim, Retinex() if retinex else None, options), pretrained)
+    retinex = Retinex() if design.retinex else None
+    return _build(ModelInfo(design.model, design.size, design.dim, retinex, design.options()), pretrained)
 
 
 def save_checkpoint(network: Network, path: PathLike, provenance: dict[str, Any] | None = None) -> ModelInfo:
     """Write the weights with their record, atomically, and return that record."""
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in network.state_dict().items()}
     info = network.info
-    digest = hashlib.sha256(json.dumps([info.size, info.retinex and asdict(info.retinex)]).encode())
+    feeding = info.size, info.retinex and asdict(info.retinex), info.resize, info.mean, info.std
+    digest = hashlib.sha256(json.dumps(feeding).encode())
     for name in sorted(tensors):
         digest.update(name.encode() + tensors[name].numpy().tobytes())
     info = replace(info, fingerprint=digest.hexdigest()[:16], provenance=provenance or info.provenance)
@@ -65,4 +66,4 @@ def _build(info: ModelInfo, pretrained: bool) -> Network:
     design = Architecture(
         info.architecture, size=info.size, dim=info.dim, retinex=bool(info.retinex), **info.options
     )
-    return (LFASM if design.model == "lfasm" else SDLAU)(info, design, pretrained)
+    return {"sdlau": SDLAU, "lfasm": LFASM, "fastreid": FastReID}[design.model](info, design, pretrained)

@@ -21,7 +21,7 @@ def _check_choices(settings: Any) -> None:
 class Architecture:
     """The defaults are the SDLAU paper's."""
 
-    model: str = _option("sdlau", "the architecture", "sdlau", "lfasm")
+    model: str = _option("sdlau", "the architecture", "sdlau", "lfasm", "fastreid")
     backbone: str = _option("resnet50", "a timm ResNet, optionally with a weights tag")
     stages: int = _option(4, "backbone stages to keep", 3, 4)
     last_stride: int = _option(2, "stride of the fourth stage", 1, 2)
@@ -37,9 +37,15 @@ class Architecture:
     local_features: bool = _option(True, "the local-feature net", only="lfasm")
     local_width: int = _option(64, "channels of the local net's first stage", 16, 32, 64, only="lfasm")
     ctl: bool = _option(True, "the CTL gate", only="lfasm")
+    ibn: bool = _option(False, "instance norm on half of the early channels", only="fastreid")
+    non_local: int = _option(0, "inner width of the non-local blocks, or 0", only="fastreid")
 
     def __post_init__(self) -> None:
         _check_choices(self)
+
+    def options(self) -> dict[str, Any]:
+        """Those that a model record has no field of its own for."""
+        return {k: v for k, v in self.applicable().items() if k not in ("model", "size", "dim", "retinex")}
 
     def applicable(self) -> dict[str, Any]:
         """The fields that this model has."""

@@ -10,6 +10,8 @@ from vreid_infer.gpu import driver
 from vreid_infer.info import ModelInfo
 from vreid_infer.system import require_extra
 
+MAX_THREADS_IN_A_BATCH = 8  # on a CPU; more gain nothing
+
 
 class Backend(Protocol):
     info: ModelInfo

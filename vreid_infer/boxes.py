@@ -1,7 +1,7 @@
 """Cuts boxes out of a frame, as views."""
 
 import math
-from typing import TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,16 +10,24 @@ from vreid_infer.arrays import Pixels
 from vreid_infer.gpu.frames import DeviceImage
 from vreid_infer.images import ImageError
 
+
+class Detections(Protocol):
+    @property
+    def xyxy(self) -> Any: ...
+
+
+Boxes = ArrayLike | Detections
 Frame = TypeVar("Frame", Pixels, DeviceImage)
 
 
-def crop_boxes(frame: Frame, xyxy: ArrayLike, nearest: bool = False) -> list[Frame | ImageError]:
+def crop_boxes(frame: Frame, xyxy: Boxes, nearest: bool = False) -> list[Frame | ImageError]:
     """A crop for each box, or the reason that there is none.
 
     Edges are rounded to the nearest pixel and clipped, and a crop is at least one pixel thick.
     With `nearest`, a box outside the frame gets the pixels closest to it.
     """
-    boxes = np.asarray(xyxy, dtype=np.float64)
+    given: Any = getattr(xyxy, "xyxy", xyxy)
+    boxes = np.asarray(given.detach().cpu().double() if hasattr(given, "detach") else given, dtype=np.float64)
     if boxes.shape == (4,) or boxes.shape[:1] == (0,):
         boxes = boxes.reshape(-1, 4)
     if boxes.ndim != 2 or boxes.shape[1] != 4:

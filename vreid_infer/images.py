@@ -16,6 +16,7 @@ from vreid_infer.system import PathLike
 ImageInput = PathLike | bytes | bytearray | memoryview | Image.Image | np.ndarray[Any, Any]
 Color = Literal["bgr", "rgb"]
 
+THUMBNAIL = 128
 MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 512 * 2**20
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
@@ -91,6 +92,15 @@ def colour_layout(
         )
     _check_size(shape[1], shape[0])
     return (shape[0], shape[1], 3), (strides[0], strides[1], strides[2] if channels > 1 else 0)
+
+
+def thumbnail(image: ImageInput) -> bytes:
+    """A small JPEG of an image or a BGR array."""
+    pixels, bgr = load(image)
+    small, buffer = Image.fromarray(pixels[:, :, ::-1] if bgr else pixels), io.BytesIO()
+    small.thumbnail((THUMBNAIL, THUMBNAIL))
+    small.save(buffer, "JPEG", quality=85)
+    return buffer.getvalue()
 
 
 def find_images(folder: Path) -> list[Path]:

@@ -2,15 +2,18 @@
 
 import json
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 from vreid_infer.arrays import MAX_DIM
+from vreid_infer.conventions import PRESETS
 from vreid_infer.thresholds import Calibration
 
 FORMAT_VERSION = 1
 METADATA_KEY = "vreid_infer"
 INPUT, OUTPUT = "images", "vectors"  # in ONNX graphs and engines
 VIEW_PREFIX = "view:"  # marks the inner tensors that `vreid explain` draws
+RESIZE_FILTERS = "bilinear", "bicubic", "opencv"
 MIN_SIZE, MAX_SIZE = 32, 2048
 
 
@@ -43,25 +46,36 @@ class ModelInfo:
     dim: int
     retinex: Retinex | None
     options: dict[str, Any] = field(default_factory=dict, hash=False)  # the architecture's switches
-    resize: str = "bilinear"  # antialiased
+    resize: str = (
+        "bilinear"  # or "bicubic", both as in Pillow; or "opencv", its bilinear without antialiasing
+    )
     # ImageNet's, but equal across the channels, so that INT8 models take the pixels without rounding.
     mean: tuple[float, float, float] = (114.0, 114.0, 114.0)
     std: tuple[float, float, float] = (58.0, 58.0, 58.0)
     precision: str = "fp32"
-    target: str = "onnxruntime"  # or "tensorrt", or "deepstream", which takes planar floats instead
+    target: str = "onnxruntime"  # or "tensorrt", or one of conventions.FLOAT_TARGETS
     retinex_in_graph: bool = False
     plugin: bool = False  # the warp is the TensorRT plugin's node
+    height: int | None = None  # of an imported model whose input is not square
+    fixed_batch: int | None = None  # of an imported graph that takes no other
     fingerprint: str = ""  # shared by a checkpoint and all its exports
     calibration: Calibration | None = None
     provenance: dict[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.size, int) and MIN_SIZE <= self.size <= MAX_SIZE):
-            raise ValueError(f"expected an input size of {MIN_SIZE} to {MAX_SIZE} pixels, got {self.size!r}")
+        if not all(isinstance(side, int) and MIN_SIZE <= side <= MAX_SIZE for side in self.shape[:2]):
+            raise ValueError(
+                f"expected an input size of {MIN_SIZE} to {MAX_SIZE} pixels, got {self.shape[:2]}"
+            )
         if not (isinstance(self.dim, int) and 1 <= self.dim <= MAX_DIM):
             raise ValueError(f"expected a vector length of 1 to {MAX_DIM}, got {self.dim!r}")
-        if self.resize != "bilinear":
-            raise ValueError(f"expected the resize filter 'bilinear', got {self.resize!r}")
+        if self.resize not in RESIZE_FILTERS:
+            raise ValueError(f"expected a resize filter of {RESIZE_FILTERS}, got {self.resize!r}")
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """One input image's height, width and channels."""
+        return self.height or self.size, self.size, 3
 
     @property
     def host_retinex(self) -> Retinex | None:
@@ -78,7 +92,8 @@ class ModelInfo:
         if not metadata or METADATA_KEY not in metadata:
             raise ValueError(
                 f"{source}: has no vreid-infer model record, so its preprocessing is unknown. "
-                "Use a file written by `vreid train` or `vreid export`."
+                f"Import it first: vreid import {source} --from PRESET -o OUT{Path(str(source)).suffix} "
+                f"(the presets are {', '.join(PRESETS)})"
             )
         try:
             fields = json.loads(metadata[METADATA_KEY])

@@ -1,6 +1,7 @@
 """Runs our ONNX models in ONNX Runtime on the CPU."""
 
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,12 @@ import numpy as np
 import onnxruntime as ort
 
 from vreid_infer.arrays import Pixels, Vectors
+from vreid_infer.backend import MAX_THREADS_IN_A_BATCH
+from vreid_infer.conventions import FLOAT_TARGETS
 from vreid_infer.info import INPUT, OUTPUT, ModelInfo
 
 MAX_MODEL_BYTES = 2**31  # the limit of the ONNX format
 BATCH_PIXELS = 2**16  # larger batches push the feature maps out of the cache
-MAX_THREADS_IN_A_BATCH = 8
 
 
 class OnnxFile:
@@ -46,7 +48,7 @@ class OnnxFile:
     def info(self, session: Any) -> ModelInfo:
         """The record, checked against the graph's input and output."""
         info = ModelInfo.from_metadata(session.get_modelmeta().custom_metadata_map, self.name)
-        shape = as_input(np.empty((0, info.size, info.size, 3), np.uint8), info).shape
+        shape = as_input(np.empty((0, *info.shape), np.uint8), info).shape
         expected = [(INPUT, list(shape[1:])), (OUTPUT, [info.dim])]
         found = [(end.name, end.shape[1:]) for end in (*session.get_inputs(), *session.get_outputs())]
         if found != expected:
@@ -64,16 +66,19 @@ class OnnxBackend:
         self._session = model.open(min(threads, MAX_THREADS_IN_A_BATCH))
         self.info = info = model.info(self._session)
         # TensorRT's INT8 has full 8-bit weights, which integer kernels without VNNI would saturate on.
-        self._integer_kernels = info.precision != "int8" or info.target == "onnxruntime"
+        self._integer_kernels = info.precision != "int8" or info.target != "tensorrt"
         if not self._integer_kernels:
             self._session = model.open(min(threads, MAX_THREADS_IN_A_BATCH), integer_kernels=False)
         self._lane_session = self._session if threads == 1 else None
-        self.batch_size = max(1, BATCH_PIXELS // info.size**2)
+        self.batch_size = info.fixed_batch or max(1, BATCH_PIXELS // info.size**2)
 
     def run(self, batch: Pixels, alone: bool = True) -> Vectors:
         session = self._session if alone else self._single_threaded()
-        vectors: Vectors = session.run([OUTPUT], {INPUT: as_input(batch, self.info)})[0]
-        return vectors
+        return in_fixed_batches(
+            lambda part: session.run([OUTPUT], {INPUT: as_input(part, self.info)})[0],
+            batch,
+            self.info.fixed_batch,
+        )
 
     def _single_threaded(self) -> Any:
         """The session that the lanes share, opened on first need to keep start-up short."""
@@ -84,9 +89,16 @@ class OnnxBackend:
 
 
 def as_input(batch: Pixels, info: ModelInfo) -> np.typing.NDArray[Any]:
-    """DeepStream's models take planar floats from 0 to 255; all others take the batch as it is."""
-    return (
-        np.ascontiguousarray(batch.transpose(0, 3, 1, 2), np.float32)
-        if info.target == "deepstream"
-        else batch
+    """Exports for other programs take floats; all others take the batch as it is."""
+    return FLOAT_TARGETS[info.target].feed(batch) if info.target in FLOAT_TARGETS else batch
+
+
+def in_fixed_batches(run: Callable[[Pixels], Vectors], batch: Pixels, size: int | None) -> Vectors:
+    """`run` on parts of exactly `size` images, if there is such a size. Repeats fill the last."""
+    if size is None:
+        return run(batch)
+    parts = (
+        np.resize(batch[start : start + size], (size, *batch.shape[1:]))
+        for start in range(0, len(batch), size)
     )
+    return np.vstack([run(part) for part in parts])[: len(batch)]

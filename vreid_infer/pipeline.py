@@ -13,12 +13,13 @@ from itertools import chain, count, islice
 import numpy as np
 
 from vreid_infer.arrays import Vectors
-from vreid_infer.backend import Backend
+from vreid_infer.backend import MAX_THREADS_IN_A_BATCH, Backend
 from vreid_infer.gpu.buckets import CroppingBackend
 from vreid_infer.gpu.frames import DeviceImage
 from vreid_infer.images import ImageError, ImageInput
 from vreid_infer.preprocess import empty_batch, prepare
 
+SHARING_EFFICIENCY = 0.8  # of threads that share one image, against a lane for each
 Item = ImageInput | ImageError  # an error stands in for a box that gave no crop
 
 
@@ -60,7 +61,7 @@ def stream(
     """Yield the vectors of consecutive batches. `noun` is what errors call an item."""
     batches = _batches(backend, items, bgr)
     head = list(islice(batches, 2))
-    if len(head) < 2 or backend.lanes == 1:
+    if len(head) < 2 or backend.lanes == 1 or _leaves_lanes_idle(backend, items):
         for batch in chain(head, batches):
             yield batch.embed(noun, tolerant, alone=True)
         return
@@ -100,9 +101,22 @@ def collect(blocks: Iterable[Vectors], dim: int) -> Vectors:
     return np.frombuffer(rows, np.float32).reshape(-1, dim)
 
 
+def _leaves_lanes_idle(backend: Backend, items: Iterable[Item]) -> bool:
+    """Whether these divide so unevenly, as three among two cores do, that sharing each image is faster."""
+    if not isinstance(items, Sized) or backend.device != "cpu":
+        return False
+    lanes = min(backend.lanes, MAX_THREADS_IN_A_BATCH)
+    return len(items) < SHARING_EFFICIENCY * lanes * -(-len(items) // backend.lanes)
+
+
 def _batches(backend: Backend, items: Iterable[Item], bgr: bool) -> Iterator[_Batch]:
     size = backend.batch_size
-    if isinstance(items, Sized) and len(items) and backend.device == "cpu":
+    if (
+        isinstance(items, Sized)
+        and len(items)
+        and backend.device == "cpu"
+        and not (backend.info.fixed_batch or _leaves_lanes_idle(backend, items))
+    ):
         rounds = -(-len(items) // (size * backend.lanes))
         size = -(-len(items) // (rounds * backend.lanes))  # the same share for each lane
     # A generator may reuse its buffer or close its image, so those are prepared before it resumes.

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from PIL import Image
 
 from vreid_infer import _native
 from vreid_infer.arrays import Pixels, Vectors
@@ -34,6 +35,8 @@ def retinex(
 def prepare(image: ImageInput, info: ModelInfo, out: Pixels, bgr: bool = True) -> None:
     """Decode, resize and enhance one image into `out`, a (size, size, 3) slot of an RGB batch."""
     pixels, bgr = load(image, bgr)
+    if info.resize != "bilinear":  # an imported model gets the very pixels that its makers' library gives
+        pixels = _foreign_resize(pixels, info)
     _native.prepare(pixels, bgr, _unpacked(info.host_retinex) if info.host_retinex else None, out)
 
 
@@ -46,7 +49,7 @@ def prepare_batch(images: Sequence[ImageInput], info: ModelInfo, bgr: bool = Tru
 
 
 def empty_batch(count: int, info: ModelInfo) -> Pixels:
-    return np.empty((count, info.size, info.size, 3), np.uint8)
+    return np.empty((count, *info.shape), np.uint8)
 
 
 def blur_matrices(settings: Retinex, size: int) -> tuple[Vectors, Vectors]:
@@ -56,6 +59,15 @@ def blur_matrices(settings: Retinex, size: int) -> tuple[Vectors, Vectors]:
         [np.pad(response, (0, len(basis) - len(response))) for response in responses], np.float32
     )
     return basis, basis.T * factors[:, None]
+
+
+def _foreign_resize(pixels: Pixels, info: ModelInfo) -> Pixels:
+    height, width, _ = info.shape
+    if info.resize == "bicubic":
+        return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC))
+    import cv2
+
+    return np.asarray(cv2.resize(pixels, (width, height)), np.uint8)
 
 
 def _unpacked(settings: Retinex) -> tuple[tuple[float, float, float], float, float, float]:

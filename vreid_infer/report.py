@@ -2,29 +2,26 @@
 
 import base64
 import functools
-import io
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from itertools import compress
 from pathlib import Path
 
 import jinja2
 import numpy as np
-from PIL import Image
 
 from vreid_infer.arrays import Vectors
 from vreid_infer.dataset import Dataset
-from vreid_infer.images import ImageError, load
+from vreid_infer.images import ImageError, thumbnail
 from vreid_infer.retrieval.gallery import Hits
 from vreid_infer.retrieval.metrics import Metrics
 from vreid_infer.retrieval.nearest import nearest_rows
 from vreid_infer.retrieval.reranking import rerank
-from vreid_infer.system import PathLike, thread_count, write_file
+from vreid_infer.system import PathLike, format_time, thread_count, write_file
 
-MAX_QUERIES, MAX_MATCHES, THUMBNAIL = 200, 50, 128
+MAX_QUERIES, MAX_MATCHES = 200, 50
 EVALUATION_MATCHES, CMC_RANKS, ROC_DECADES = 10, 20, 4
 
 
@@ -94,24 +91,24 @@ def evaluation_rankings(data: Dataset, query: Vectors, gallery: Vectors, reranke
 
 
 def write_report(
-    path: PathLike, title: str, notes: Sequence[str], rows: Sequence[Ranking], metrics: Metrics | None = None
+    path: PathLike,
+    title: str,
+    notes: Sequence[str],
+    rows: Sequence[Ranking],
+    metrics: Metrics | None = None,
+    stored: Callable[[str], bytes | None] = lambda key: None,
 ) -> None:
-    """Keys that name readable images get thumbnails."""
+    """A key's picture is the `stored` one, or else the image file that it names."""
     if len(rows) > MAX_QUERIES:
         notes = [*notes, f"The first {MAX_QUERIES} of {len(rows)} queries are shown."]
     shown = [Ranking(row.query, row.matches[:MAX_MATCHES], row.threshold) for row in rows[:MAX_QUERIES]]
     keys = dict.fromkeys(key for row in shown for key in (row.query, *(match.key for match in row.matches)))
-    pictures = {key: (n, picture) for n, key in enumerate(keys) if (picture := _thumbnail(key))}
+    pictures = {
+        key: (n, picture) for n, key in enumerate(keys) if (picture := _thumbnail(stored(key) or key))
+    }
     charts = _charts(metrics) if metrics else []
     page = _template().render(title=title, notes=notes, rows=shown, pictures=pictures, charts=charts)
     write_file(path, page.encode(errors="backslashreplace"))
-
-
-def format_time(seconds: float) -> str:
-    try:
-        return datetime.fromtimestamp(seconds).astimezone().isoformat(" ", "seconds")
-    except (ValueError, OverflowError, OSError):  # not POSIX seconds
-        return f"{seconds:g}"
 
 
 @functools.cache
@@ -121,14 +118,11 @@ def _template() -> jinja2.Template:
     return environment.from_string(Path(__file__).with_suffix(".html").read_text("utf-8"))
 
 
-def _thumbnail(key: str) -> str | None:
+def _thumbnail(source: str | bytes) -> str | None:
     try:
-        image, buffer = Image.fromarray(load(key)[0]), io.BytesIO()
+        return base64.b64encode(thumbnail(source)).decode()
     except ImageError:
         return None
-    image.thumbnail((THUMBNAIL, THUMBNAIL))
-    image.save(buffer, "JPEG", quality=85)
-    return base64.b64encode(buffer.getvalue()).decode()
 
 
 def _charts(metrics: Metrics) -> list[dict[str, object]]:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from vreid_infer.cli import building, machine, searching, serving
+from vreid_infer.cli import building, importing, machine, searching, serving
 from vreid_infer.cli.common import printable
 
 USER_ERRORS = (ValueError, OSError, RuntimeError, ImportError, FloatingPointError)
@@ -21,7 +21,7 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="vreid", description="Vehicle re-identification: train, export, embed and rank.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for group in searching, serving, building, machine:
+    for group in searching, serving, building, importing, machine:
         group.add_commands(commands.add_parser)
     args = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -13,7 +13,7 @@ from vreid_infer.system import import_extra, require_extra
 from vreid_infer.train.recipes import MODELS, RECIPES, resolve
 from vreid_infer.train.settings import Architecture, Recipe
 
-TARGETS = "onnxruntime", "tensorrt", "triton", "triton-tensorrt", "deepstream"
+TARGETS = "onnxruntime", "tensorrt", "triton", "triton-tensorrt", "deepstream", "boxmot", "ultralytics"
 PRECISIONS = "fp32", "fp16", "int8"
 SOURCE_HELP = "a checkpoint, a training run's folder or our ONNX (default: the bundled model)"
 
@@ -78,7 +78,8 @@ def train(args: Namespace) -> None:
         own = load_checkpoint(args.init).design
         if clashes := [name for name, value in given.items() if getattr(own, name, value) != value]:
             raise ValueError(f"--init keeps its checkpoint's architecture. Leave out {_flag(clashes[0])}.")
-        given["model"] = own.model
+        given = {name: value for name, value in given.items() if not hasattr(own, name)}
+        given["model"] = own.model if own.model in MODELS else "sdlau"  # which picks the default recipe
     design, recipe = resolve(recipe=args.recipe, **given)
     loop.train(
         data,
@@ -127,7 +128,7 @@ def _add_settings(parser: ArgumentParser, settings: type[Architecture] | type[Re
     """A flag for each field. One that is not given stays out of the result, so the recipe decides."""
     group = parser.add_argument_group(settings.__name__.lower())
     for option in fields(settings):
-        if option.name == "model":
+        if option.name == "model" or option.metadata["only"] == "fastreid":
             continue
         kind: dict[str, Any] = {"action": BooleanOptionalAction}
         if not isinstance(option.default, bool):

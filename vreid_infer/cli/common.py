@@ -14,6 +14,7 @@ from vreid_infer.embedder import Embedder, OnError
 from vreid_infer.images import find_images
 from vreid_infer.pipeline import collect
 from vreid_infer.retrieval.gallery import Hits
+from vreid_infer.system import format_time
 
 AddCommand = Callable[..., argparse.ArgumentParser]
 DATA_HELP = "a manifest, a public benchmark or a folder of vehicle folders"
@@ -98,6 +99,10 @@ def open_embedder(args: argparse.Namespace) -> Embedder:
     return Embedder(args.model, args.device, args.threads)
 
 
+def _seen(camera: str | None, time: float | None) -> str:
+    return "".join(f"  {part}" for part in (camera, None if time is None else format_time(time)) if part)
+
+
 def print_hits(queries: Sequence[str], hits: Hits, as_json: bool) -> None:
     """With a threshold, text shows only what reaches it, and JSON says which results do."""
     results = []
@@ -112,7 +117,7 @@ def print_hits(queries: Sequence[str], hits: Hits, as_json: bool) -> None:
         results.append({"query": query, "threshold": hits.threshold, "matches": found})
         if not as_json:
             lines = [
-                f"{rank:4}  {one['score']:6.3f}  {printable(one['key'])}"
+                f"{rank:4}  {one['score']:6.3f}  {printable(one['key'] + _seen(one['camera'], one['time']))}"
                 for rank, one in enumerate(found, 1)
                 if one["accepted"] is not False
             ]

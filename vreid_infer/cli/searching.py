@@ -4,10 +4,11 @@ import json
 import os
 import sys
 from argparse import ArgumentTypeError, Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 
+from vreid_infer.bulk import index_parquet
 from vreid_infer.cli.common import (
     DATA_HELP,
     AddCommand,
@@ -25,7 +26,7 @@ from vreid_infer.cli.common import (
 from vreid_infer.dataset import Sample
 from vreid_infer.embedder import BUNDLED_MODEL, Embedder
 from vreid_infer.images import SUFFIXES
-from vreid_infer.indexing import index_files, prune
+from vreid_infer.indexing import Outcome, index_files, prune
 from vreid_infer.layouts import read_dataset, read_listed
 from vreid_infer.retrieval.gallery import Gallery
 from vreid_infer.system import require_suffix
@@ -57,9 +58,16 @@ def add_commands(add: AddCommand) -> None:
     parser.add_argument("--html", type=Path, metavar="OUT.html", help="also write a page with the pictures")
 
     parser = with_model(command(add, "index", index))
-    parser.add_argument("folder", type=Path, help="a folder of crops, or a manifest")
+    parser.add_argument("source", type=Path, help="a folder of crops, a manifest, a video or Parquet")
+    parser.add_argument("--tracks", type=Path, metavar="FILE", help="a video's tracks, as MOTChallenge text")
+    parser.add_argument(
+        "--start", type=_moment, metavar="TIME", help="of a video (default: from the file's date)"
+    )
+    parser.add_argument(
+        "--first-frame", type=int, choices=(0, 1), default=1, help="as the tracks count (default: 1)"
+    )
     parser.add_argument("-o", "--out", required=True, type=Path, metavar="GALLERY", help="created or updated")
-    parser.add_argument("--camera", help="the camera of these images (default: a manifest's, or none)")
+    parser.add_argument("--camera", help="default: a manifest's cameras, or a video's name")
     parser.add_argument(
         "--prune", action="store_true", help="also remove this folder's items whose files are gone"
     )
@@ -88,6 +96,7 @@ def search(args: Namespace) -> None:
     with gallery:
         options = {name: getattr(args, name) for name in ("since", "until", "pool", "rerank", "threshold")}
         hits = gallery.search(vectors, args.k, cameras=args.camera, **options)
+        stored = {key: gallery.thumbnail(key) for keys in hits.keys for key in keys} if args.html else {}
     queries = queries[: len(hits.keys)]  # a pooled query goes by its first image
     print_hits(queries, hits, args.json)
     if args.html:
@@ -99,28 +108,57 @@ def search(args: Namespace) -> None:
         if hits.threshold is not None:
             notes.append(f"Results below the threshold of {hits.threshold:.3f} are faded.")
         rows = rankings(queries, hits, {name: labels.get(os.path.abspath(name)) for name in names})
-        write_report(args.html, "Search results", notes, rows)
+        write_report(args.html, "Search results", notes, rows, stored=stored.get)
 
 
 def index(args: Namespace) -> None:
-    """Add new and changed images to a gallery file. Run it again to resume or update."""
-    from tqdm import tqdm
-
-    data = read_listed(args.folder)
-    files = {sample.path: args.camera or sample.camera for sample in data.samples()} if data else {}
-    if args.folder.is_dir():
-        files = dict.fromkeys(image_files([args.folder]), args.camera) | files
+    """Add images, a video's tracks or Parquet to a gallery. Run it again to resume or update."""
+    if not args.source.exists():
+        raise FileNotFoundError(f"{args.source}: no such file or folder")
     embedder = open_embedder(args)
+    work = _indexing(args, embedder)
     with Gallery(args.out, embedder.info) as gallery:
-        with tqdm(total=len(files), desc="index", unit="image", disable=None) as bar:
-            outcome = index_files(gallery, embedder, files, bar.update)
+        outcome = work(gallery)
         for path in outcome.unreadable:
             print(f"skipped, unreadable: {printable(str(path))}", file=sys.stderr)
-        removed = prune(gallery, args.folder) if args.prune else 0
+        removed = prune(gallery, args.source) if args.prune else 0
         print(
             f"{outcome.added} added, {outcome.replaced} replaced, {outcome.unchanged} unchanged, "
             f"{len(outcome.unreadable)} unreadable, {removed} removed; the gallery holds {len(gallery)}"
         )
+
+
+def _indexing(args: Namespace, embedder: Embedder) -> Callable[[Gallery], Outcome]:
+    """The work for this kind of source. A source that is of no kind fails here, before a gallery is made."""
+    from tqdm import tqdm
+
+    source, suffix = args.source, args.source.suffix.lower()
+    if suffix == ".parquet":
+        return lambda gallery: index_parquet(gallery, source, embedder.info, args.camera)
+
+    def tracks(gallery: Gallery) -> Outcome:
+        from vreid_infer.video import index_video
+
+        with tqdm(desc="index", unit="frame", disable=None) as bar:
+            start = args.start and args.start.timestamp()
+            return index_video(
+                gallery, embedder, source, args.tracks, args.camera, start, args.first_frame, bar.update
+            )
+
+    if args.tracks:
+        return tracks
+    if source.is_file() and suffix not in MANIFEST_SUFFIXES:
+        raise ValueError(f"{source}: expected a folder, a manifest or Parquet. For a video, pass --tracks.")
+    data = read_listed(source)
+    files = {sample.path: args.camera or sample.camera for sample in data.samples()} if data else {}
+    if source.is_dir():
+        files = dict.fromkeys(image_files([source]), args.camera) | files
+
+    def images(gallery: Gallery) -> Outcome:
+        with tqdm(total=len(files), desc="index", unit="image", disable=None) as bar:
+            return index_files(gallery, embedder, files, bar.update)
+
+    return images
 
 
 def calibrate(args: Namespace) -> None:

@@ -5,6 +5,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from vreid_infer.bulk import EmbedFiles, embed_here, embed_on_ray
 from vreid_infer.cli.common import (
     DATA_HELP,
     AddCommand,
@@ -27,7 +28,10 @@ AP_FORMULAS = {"mean": "mean of the precisions at the matches", "trapezoid": "tr
 def add_commands(add: AddCommand) -> None:
     parser = with_model(command(add, "embed", embed))
     parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="an image or a folder of them")
-    parser.add_argument("-o", "--out", required=True, type=Path, metavar="OUT.npz")
+    parser.add_argument("-o", "--out", required=True, type=Path, metavar="OUT.npz|OUT.parquet")
+    parser.add_argument(
+        "--ray", action="store_true", help="write Parquet with Ray ($RAY_ADDRESS, or a local one)"
+    )
     parser.add_argument("--skip-unreadable", action="store_true", help="list bad images and go on")
 
     parser = with_model(command(add, "eval", evaluate))
@@ -45,7 +49,14 @@ def add_commands(add: AddCommand) -> None:
 
 
 def embed(args: Namespace) -> None:
-    """Write the vectors of images to a .npz file."""
+    """Write the vectors of images to a .npz file, or to a folder of Parquet."""
+    if args.ray:
+        require_suffix(args.out, ".parquet")
+        return embed_on_ray(image_files(args.inputs), args.out, args.model, args.threads)
+    if args.out.suffix.lower() == ".parquet":
+        return embed_here(
+            image_files(args.inputs), args.out, EmbedFiles(args.model, args.device, args.threads)
+        )
     require_suffix(args.out, ".npz")
     embedder = open_embedder(args)
     keys, vectors = embed_named(embedder, image_files(args.inputs), args.skip_unreadable)

@@ -45,7 +45,8 @@ class BucketedBackend:
         try:
             for start in range(0, len(items), self.batch_size):
                 part = items[start : start + self.batch_size]
-                results.append(work(slot, part, min(1 << (len(part) - 1).bit_length(), self.batch_size)))
+                bucket = self.info.fixed_batch or min(1 << (len(part) - 1).bit_length(), self.batch_size)
+                results.append(work(slot, part, bucket))
         finally:
             self._free.put(slot)
         return results[0] if len(results) == 1 else np.vstack(results)
@@ -55,11 +56,13 @@ class CroppingBackend(BucketedBackend):
     """Its slots also have `run_crops(crops, bgr, bucket)`, which resizes on the GPU."""
 
     def reads(self, frame: DeviceImage) -> bool:
-        return self.device == f"cuda:{frame.gpu}" and not self.info.host_retinex
+        info = self.info
+        plain = info.resize == "bilinear" and info.shape[0] == info.size and not info.host_retinex
+        return plain and self.device == f"cuda:{frame.gpu}"
 
     def run_crops(self, crops: Sequence[DeviceImage], bgr: bool) -> Vectors:
         return self._in_buckets(crops, lambda slot, part, bucket: slot.run_crops(part, bgr, bucket))
 
 
 def default_batch_size(info: ModelInfo) -> int:
-    return min(MAX_BATCH, 1 << (max(1, BATCH_PIXELS // info.size**2).bit_length() - 1))
+    return info.fixed_batch or min(MAX_BATCH, 1 << (max(1, BATCH_PIXELS // info.size**2).bit_length() - 1))

@@ -32,7 +32,7 @@ def open_on_gpu(model: OnnxFile, gpu: int, threads: int) -> BucketedBackend:
                 info = model.info(session)
                 slots = [BoundSlot(session, info, "cuda", gpu) for _ in range(SLOTS)]
                 backend = BucketedBackend(info, gpu, threads, default_batch_size(info), slots)
-                backend.run(np.zeros((1, info.size, info.size, 3), np.uint8))  # cuDNN loads only now
+                backend.run(np.zeros((1, *info.shape), np.uint8))  # cuDNN loads only now
                 return backend
         except Exception as error:  # ONNX Runtime's exceptions share no other base
             model.info(model.open(1))  # raises if the file is at fault
@@ -59,7 +59,7 @@ class BoundSlot:
         return np.array(result.numpy()[: len(batch)])
 
     def _bind(self, bucket: int) -> tuple[Pixels, Any, Any, Any]:
-        padded = np.zeros((bucket, self._info.size, self._info.size, 3), np.uint8)
+        padded = np.zeros((bucket, *self._info.shape), np.uint8)
         example = as_input(padded, self._info)
         source = ort.OrtValue.ortvalue_from_shape_and_type(example.shape, example.dtype.type, *self._where)
         result = ort.OrtValue.ortvalue_from_shape_and_type((bucket, self._info.dim), np.float32, *self._where)

@@ -65,9 +65,9 @@ class _Slot:
         self, trt: Any, loaded: list[Any], engine: Engine, device: driver.Device, resources: driver.Resources
     ) -> None:
         self._trt, self._loaded, self._device, self._resources = trt, loaded, device, resources
-        self._size = size = engine.info.size
+        self._shape = engine.info.shape
         self._stream = resources.stream()
-        self._pixels = resources.pinned((engine.max_batch, size, size, 3), np.uint8)
+        self._pixels = resources.pinned((engine.max_batch, *self._shape), np.uint8)
         self._vectors = resources.pinned((engine.max_batch, engine.info.dim), np.float32)
         self._input, self._output = (
             resources.memory(self._pixels.nbytes),
@@ -88,7 +88,7 @@ class _Slot:
 
     def run_crops(self, crops: Sequence[DeviceImage], bgr: bool, bucket: int) -> Vectors:
         with self._device.current():
-            kernels.resize_crops(self._device, self._stream, crops, bgr, self._input, self._size)
+            kernels.resize_crops(self._device, self._stream, crops, bgr, self._input, self._shape[1])
             return self._finish(len(crops), bucket)
 
     def _finish(self, count: int, bucket: int) -> Vectors:
@@ -108,7 +108,7 @@ class _Slot:
         context = self._loaded[1].create_execution_context(
             self._trt.ExecutionContextAllocationStrategy.USER_MANAGED
         )
-        if context is None or not context.set_input_shape(INPUT, (bucket, self._size, self._size, 3)):
+        if context is None or not context.set_input_shape(INPUT, (bucket, *self._shape)):
             raise RuntimeError(
                 f"TensorRT cannot prepare a batch of {bucket}. Rebuild with a lower --max-batch."
             )

@@ -16,6 +16,7 @@ SCHEMA = (
     " time REAL, stamp TEXT, checksum INTEGER NOT NULL, vector BLOB NOT NULL)",
     "CREATE TABLE blocks (serial INTEGER PRIMARY KEY AUTOINCREMENT, first_id INTEGER NOT NULL,"
     " size INTEGER NOT NULL, checksum INTEGER NOT NULL, content BLOB NOT NULL)",
+    "CREATE TABLE thumbnails (id INTEGER PRIMARY KEY, jpeg BLOB NOT NULL)",
     "CREATE UNIQUE INDEX blocks_in_order ON blocks (first_id, size)",
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",

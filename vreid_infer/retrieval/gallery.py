@@ -90,6 +90,7 @@ class Gallery:
         times: Iterable[Time | None] | Time | None = None,
         *,
         stamps: Iterable[str] | None = None,
+        thumbnails: Iterable[bytes | None] | None = None,
         replace: bool = False,
     ) -> None:
         """Store (N, D) vectors under N keys, all or none. They are on the disk when this returns.
@@ -103,7 +104,7 @@ class Gallery:
             [None if time is None else _seconds(time) for time in _column(times, len(keys), "times")],
             _column(stamps, len(keys), "stamps"),
         )
-        items = list(map(Item, keys, *labels))
+        items, pictures = list(map(Item, keys, *labels)), _column(thumbnails, len(keys), "thumbnails")
         if len(set(keys)) < len(keys):
             raise ValueError(f"expected distinct keys, got {Counter(keys).most_common(1)[0][0]!r} twice")
         with self._database.transaction(write=True) as db:
@@ -121,7 +122,7 @@ class Gallery:
                 store.put_setting(db, "dim", rows.shape[1])
             for start in range(0, len(rows), BLOCK_ROWS):
                 part = slice(start, start + BLOCK_ROWS)
-                store.insert(db, rows[part] / lengths[part, None], items[part])
+                store.insert(db, rows[part] / lengths[part, None], items[part], pictures[part])
 
     def remove(self, keys: str | Iterable[str]) -> None:
         """Erase these keys. If any is unknown, none is erased."""
@@ -181,6 +182,11 @@ class Gallery:
         """Every item's key, camera, time and stamp, oldest first."""
         with self._database.transaction() as db:
             return list(store.all_items(db))
+
+    def thumbnail(self, key: str) -> bytes | None:
+        """The encoded picture that was stored with a key, if any."""
+        with self._database.transaction() as db:
+            return store.thumbnail_of(db, key)
 
     def calibrate(self, calibration: Calibration) -> None:
         """Store what `search` derives its threshold from. It takes precedence over the model's."""

@@ -17,6 +17,7 @@ from vreid_infer.arrays import Indices, Vectors
 from vreid_infer.retrieval.nearest import BLOCK_ROWS, ROW, Block, encode
 
 Db = sqlite3.Connection
+BLOCKS_PER_ARENA = 32
 LISTED = "IN (SELECT value FROM json_each(?))"
 
 
@@ -53,6 +54,11 @@ def items_at(db: Db, ids: Indices) -> dict[int, Item]:
     return {row[0]: Item(*row[1:]) for row in rows}
 
 
+def thumbnail_of(db: Db, key: str) -> bytes | None:
+    row = db.execute("SELECT jpeg FROM thumbnails JOIN items USING (id) WHERE key = ?", (key,)).fetchone()
+    return row[0] if row else None
+
+
 def all_items(db: Db) -> Iterator[Item]:
     return map(Item._make, db.execute("SELECT key, camera, time, stamp FROM items ORDER BY id"))
 
@@ -70,7 +76,7 @@ def vectors_at(db: Db, ids: Indices, dim: int) -> Vectors:
     return np.frombuffer(b"".join(blobs), "<f4").reshape(-1, dim)
 
 
-def insert(db: Db, units: Vectors, items: Sequence[Item]) -> None:
+def insert(db: Db, units: Vectors, items: Sequence[Item], thumbnails: Sequence[bytes | None]) -> None:
     """Store up to BLOCK_ROWS unit vectors."""
     names = {item.camera for item in items} - {None}
     db.executemany("INSERT OR IGNORE INTO cameras (name) VALUES (?)", ((name,) for name in names))
@@ -81,6 +87,8 @@ def insert(db: Db, units: Vectors, items: Sequence[Item]) -> None:
         for n, (item, blob) in enumerate(zip(items, map(np.ndarray.tobytes, units), strict=True), first)
     )
     db.executemany("INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+    pictured = ((n, jpeg) for n, jpeg in enumerate(thumbnails, first) if jpeg)
+    db.executemany("INSERT INTO thumbnails VALUES (?, ?)", pictured)
     block = encode(units, first)
     block.rows["camera"] = [cameras.get(item.camera, 0) for item in items]
     block.rows["time"] = [np.nan if item.time is None else item.time for item in items]
@@ -95,7 +103,8 @@ def insert(db: Db, units: Vectors, items: Sequence[Item]) -> None:
 
 
 def delete(db: Db, ids: Indices) -> None:
-    db.execute(f"DELETE FROM items WHERE id {LISTED}", (_json(ids),))
+    for table in "items", "thumbnails":
+        db.execute(f"DELETE FROM {table} WHERE id {LISTED}", (_json(ids),))
     firsts, serials = np.array(
         db.execute("SELECT first_id, serial FROM blocks ORDER BY first_id").fetchall()
     ).T
@@ -116,8 +125,25 @@ class BlockCache:
     def current(self, db: Db) -> list[Block]:
         serials = [row[0] for row in db.execute("SELECT serial FROM blocks ORDER BY first_id")]
         with self._lock:
-            self._blocks = {serial: self._blocks.get(serial) or _read(db, serial) for serial in serials}
+            new = [serial for serial in serials if serial not in self._blocks]
+            for start in range(0, len(new), BLOCKS_PER_ARENA):
+                self._blocks |= _read_together(db, new[start : start + BLOCKS_PER_ARENA])
+            self._blocks = {serial: self._blocks[serial] for serial in serials}
             return list(self._blocks.values())
+
+
+def _read_together(db: Db, serials: list[int]) -> dict[int, Block]:
+    """Blocks in one allocation, which NumPy puts on huge pages: those fill and scan faster."""
+    blocks, used, arena = {}, 0, None
+    for serial in serials:
+        rows, codes = _read(db, serial)
+        if arena is None:
+            arena = np.empty((len(serials) * BLOCK_ROWS if len(serials) > 3 else 0, codes.shape[1]), np.uint8)
+        if used + len(codes) <= len(arena):
+            arena[used : used + len(codes)] = codes
+            rows, codes, used = rows.copy(), arena[used : used + len(codes)], used + len(codes)
+        blocks[serial] = Block(rows, codes)
+    return blocks
 
 
 def _read(db: Db, serial: int) -> Block:

@@ -1,0 +1,126 @@
+"""Our import beside FastReID's own code.  python -m benchmarks.fastreid FASTREID DATA [--parity]
+
+FASTREID is a checkout of that project. Weights are random, with norms fitted to real crops and then
+disturbed. With --parity, nothing is timed. The exit status says whether the vectors agree.
+"""
+
+import collections
+import collections.abc
+import importlib
+import io
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from PIL import Image
+
+from benchmarks.scenes import crops, scenes
+from benchmarks.timing import THREADS, compare
+from vreid_infer import Embedder
+from vreid_infer.arrays import Pixels, unit_rows
+from vreid_infer.export.convert import export
+from vreid_infer.export.import_fastreid import import_fastreid
+from vreid_infer.layouts import read_dataset
+from vreid_infer.onnx_backend import OnnxFile
+
+CONFIGS = {"SBS": "VeRi/sbs_R50-ibn.yml", "BoT": "VehicleID/bagtricks_R50-ibn.yml"}
+
+
+class Theirs:
+    def __init__(self, config: str, fitting: list[Pixels], pretrained: bool) -> None:
+        collections.Mapping = collections.abc.Mapping  # FastReID imports it from where Python 3.9 had it
+        settings = importlib.import_module("fastreid.config").get_cfg()
+        settings.merge_from_file(str(Path(sys.argv[1], "configs", config)))
+        settings.merge_from_list(
+            ["MODEL.DEVICE", "cpu", "MODEL.BACKBONE.PRETRAIN", False, "MODEL.HEADS.NUM_CLASSES", 9]
+        )
+        self.transform = importlib.import_module("fastreid.data.transforms").build_transforms(settings, False)
+        torch.manual_seed(0)
+        self.model = importlib.import_module("fastreid.modeling").build_model(settings).eval()
+        norms = [module for module in self.model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
+        with torch.no_grad():
+            for norm in (module for module in self.model.modules() if hasattr(module, "running_var")):
+                norm.weight.uniform_(0.5, 1.5)
+                norm.bias.normal_(0, 0.1)
+            if pretrained:  # a random ResNet is chaotic, and says nothing about INT8 on a trained one
+                self._start_from_imagenet()
+            for norm in norms:
+                norm.train().momentum = 1.0
+            self.model(self.prepare(fitting))
+            self.model.eval()
+
+    def _start_from_imagenet(self) -> None:
+        own = self.model.backbone.state_dict()
+        weights = timm.create_model("resnet50.tv_in1k", pretrained=True).state_dict()
+        for name, tensor in own.items():
+            source = weights.get(name.replace(".IN.", ".").replace(".BN.", "."))
+            if source is not None and source.ndim:
+                tensor.copy_(source[-len(tensor) :] if ".BN." in name else source[: len(tensor)])
+            elif ".W.1." in name and name.endswith(("weight", "bias")):
+                tensor *= 0.01
+
+    def prepare(self, images: list[Pixels]) -> torch.Tensor:
+        return torch.stack([self.transform(Image.fromarray(image[:, :, ::-1])) for image in images])
+
+    def embed(self, images: list[Pixels]) -> np.ndarray:
+        with torch.no_grad():
+            return unit_rows(self.model(self.prepare(images)).numpy(), "FastReID")
+
+    def imported(self, folder: Path) -> Path:
+        torch.save({"model": self.model.state_dict()}, folder / "theirs.pth")
+        import_fastreid(folder / "theirs.pth", folder / "ours.safetensors")
+        return folder / "ours.safetensors"
+
+    def session(self, batch: int) -> Any:
+        """Traced at a fixed batch, as FastReID's exporter does it."""
+        torch.onnx.export(
+            self.model, (torch.zeros(batch, 3, 256, 256),), buffer := io.BytesIO(), dynamo=False
+        )
+        return OnnxFile(buffer.getvalue(), "FastReID's export").open(THREADS)
+
+
+def time_boxes(theirs: Theirs, ours: Embedder, pool: list[Pixels], boxes: int) -> None:
+    frames, session = scenes(pool, boxes, count=4), theirs.session(boxes)
+    cut = [
+        [frame[top:bottom, left:right] for left, top, right, bottom in corners] for frame, corners in frames
+    ]
+    name = session.get_inputs()[0].name
+    candidates = {
+        "our INT8": lambda n: ours.embed_boxes(*frames[n % 4]),
+        "FastReID in ONNX Runtime": lambda n: session.run(None, {name: theirs.prepare(cut[n % 4]).numpy()}),
+        "FastReID in PyTorch": lambda n: theirs.embed(cut[n % 4]),
+    }
+    compare(f"SBS R50-ibn, {boxes} boxes", candidates, *((9, 4) if boxes == 1 else (3, 2)))
+
+
+def main(folder: Path) -> bool:
+    data, agree = read_dataset(sys.argv[2]), True
+    pool = crops(data)
+    for name, config in CONFIGS.items():
+        theirs = Theirs(config, pool[-16:], pretrained=False)
+        worst = (
+            (Embedder(theirs.imported(folder), "cpu").embed(pool[:16]) * theirs.embed(pool[:16])).sum(1).min()
+        )
+        print(f"{name}: worst cosine to FastReID {worst:.7f}")
+        agree &= worst >= 0.9999
+    if "--parity" not in sys.argv:
+        theirs = Theirs(CONFIGS["SBS"], pool[-32:], pretrained=True)
+        export(
+            theirs.imported(folder), folder / "m.onnx", precision="int8", crops=[s.path for s in data.train]
+        )
+        ours = Embedder(folder / "m.onnx", "cpu", THREADS)
+        print(f"INT8: mean cosine {(ours.embed(pool[:48]) * theirs.embed(pool[:48])).sum(1).mean():.4f}")
+        for boxes in 1, 16:
+            time_boxes(theirs, ours, pool, boxes)
+    return agree
+
+
+if __name__ == "__main__":
+    sys.path.append(sys.argv[1])
+    torch.set_num_threads(THREADS)
+    with tempfile.TemporaryDirectory() as scratch:
+        sys.exit(not main(Path(scratch)))

@@ -1,0 +1,126 @@
+import cv2
+import numpy as np
+import onnx
+import pytest
+from helpers import cosines
+from onnx import numpy_helper
+from PIL import Image
+
+from vreid_infer import Embedder
+from vreid_infer.export.convert import export
+from vreid_infer.onnx_backend import OnnxFile
+
+MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+FEEDS = {  # as each project prepares an RGB array
+    "fastreid": lambda rgb, size: pillow(rgb, size, Image.Resampling.BICUBIC),
+    "openvino-vehicle": lambda rgb, size: pillow(rgb, size),
+    "torchreid": lambda rgb, size: (pillow(rgb, size) / 255 - MEAN) / STD,
+    "boxmot": lambda rgb, size: (cv2.resize(rgb, size) / 255 - MEAN) / STD,
+    "clip-reid": lambda rgb, size: pillow(rgb, size) / 127.5 - 1,
+}
+
+
+def pillow(rgb, size, how=Image.Resampling.BILINEAR):
+    return np.asarray(Image.fromarray(rgb).resize(size, how))
+
+
+def foreign(path, batch="n", size="64, 32", reshape=None):
+    """An old-style graph. `reshape` is the target of a flattening that may have the batch size baked in."""
+    flatten = "Reshape(pooled, target)" if reshape else "Flatten(pooled)"
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 6, opset_import: ["": 11]>
+        g (float[{batch}, 3, {size}] x) => (float[{batch}, 32] y) {{
+        conv = Conv<strides = [2, 2]>(x, w, b)
+        active = Relu(conv)
+        pooled = GlobalAveragePool(active)
+        {"other = Reshape(pooled, detour)" if reshape == "baked" else "other = Identity(pooled)"}
+        flat = {flatten.replace("pooled", "other")}
+        y = Gemm(flat, head, shift) }}"""
+    )
+    rng, fixed = np.random.default_rng(0), batch if reshape else 1
+    arrays = {
+        "w": rng.normal(size=(16, 3, 3, 3)),
+        "b": rng.normal(size=16),
+        "head": rng.normal(size=(16, 32)),
+        "shift": np.zeros(32),
+    }
+    arrays = {name: array.astype("f4") for name, array in arrays.items()}
+    arrays |= {"target": np.array([fixed, -1]), "detour": np.array([16 * fixed])}
+    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in arrays.items())
+    onnx.save(model, path)
+    return path
+
+
+def as_they_would(path, files, feed, size):
+    batch = np.stack([feed(np.asarray(Image.open(file)), size) for file in files]).transpose(0, 3, 1, 2)
+    session = OnnxFile.read(path).open(1)
+    rows = session.run(None, {session.get_inputs()[0].name: batch.astype("f4")})[0]
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize("preset", FEEDS)
+def test_each_preset_feeds_as_its_project_does(vreid, crops, tmp_path, preset):
+    source = foreign(tmp_path / "theirs.onnx")
+    vreid("import", source, "--from", preset, "-o", "ours.onnx")
+    found = Embedder("ours.onnx", "cpu").embed(crops)
+    np.testing.assert_allclose(found, as_they_would(source, crops, FEEDS[preset], (32, 64)), atol=2e-3)
+
+
+def test_explicit_settings(vreid, crops, tmp_path):
+    source = foreign(tmp_path / "theirs.onnx", size="h, w")
+    settings = ["--mean", "100,110,120", "--std", "50", "--resize", "opencv", "--bgr", "-o", "ours.onnx"]
+    assert "--size" in vreid("import", source, *settings, status=1).err
+    assert "guess" in vreid("import", source, "-o", "ours.onnx", status=1).err
+    vreid("import", source, *settings, "--size", "48x40")
+    expected = as_they_would(
+        source,
+        crops,
+        lambda rgb, size: (cv2.resize(rgb, size)[..., ::-1] - np.array([100, 110, 120])) / 50,
+        (40, 48),
+    )
+    np.testing.assert_allclose(Embedder("ours.onnx", "cpu").embed(crops), expected, atol=1e-5)
+    assert "already" in vreid("import", "ours.onnx", "--from", "boxmot", "-o", "again.onnx", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("batch", "reshape", "stays"), [(1, "plain", None), (4, "plain", None), (4, "baked", 4)]
+)
+def test_a_fixed_batch_is_freed_or_padded(vreid, crops, tmp_path, batch, reshape, stays):
+    vreid(
+        "import",
+        foreign(tmp_path / "fixed.onnx", batch, reshape=reshape),
+        "--from",
+        "boxmot",
+        "-o",
+        "ours.onnx",
+    )
+    served = Embedder("ours.onnx", "cpu")
+    expected = as_they_would(foreign(tmp_path / "free.onnx"), crops, FEEDS["boxmot"], (32, 64))
+    assert served.info.fixed_batch == stays
+    for count in 1, 7:
+        np.testing.assert_allclose(served.embed(crops[:count]), expected[:count], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("target", "precision"), [("onnxruntime", "int8"), ("tensorrt", "fp16"), ("boxmot", "fp32")]
+)
+def test_an_import_converts_further(vreid, crops, tmp_path, target, precision):
+    vreid(
+        "import",
+        foreign(tmp_path / "theirs.onnx", 1, reshape="plain"),
+        "--from",
+        "torchreid",
+        "-o",
+        "ours.onnx",
+    )
+    assert export("ours.onnx", "next.onnx", target=target, precision=precision, crops=crops).mean > 0.99
+    assert precision != "int8" or b"QuantizeLinear" in (tmp_path / "next.onnx").read_bytes()
+
+
+@pytest.mark.parametrize("checkpoint", ["sdlau"], indirect=True)
+@pytest.mark.parametrize(
+    ("target", "scale"), [("ultralytics", lambda x: x / 255), ("boxmot", lambda x: (x / 255 - MEAN) / STD)]
+)
+def test_exports_take_the_floats_that_others_feed(exported, crops, target, scale):
+    found = as_they_would(exported(target), crops, lambda rgb, size: scale(pillow(rgb, size)), (48, 48))
+    assert cosines(found, Embedder(exported(), "cpu").embed(crops)).mean() > 0.995

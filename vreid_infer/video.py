@@ -1,0 +1,109 @@
+"""Indexes a video: one pooled vector and one thumbnail for each track."""
+
+import os
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from vreid_infer.arrays import Pixels
+from vreid_infer.boxes import crop_boxes
+from vreid_infer.embedder import Embedder
+from vreid_infer.images import ImageError, thumbnail
+from vreid_infer.indexing import Outcome, stamp_of
+from vreid_infer.retrieval.gallery import Gallery
+from vreid_infer.tracks import Sighting, read_tracks
+
+CROPS_PER_TRACK = 16
+
+
+def index_video(
+    gallery: Gallery,
+    embedder: Embedder,
+    video: Path,
+    tracks_file: Path,
+    camera: str | None = None,
+    start: float | None = None,
+    first_frame: int = 1,
+    progress: Callable[[int], object] = lambda count: None,
+) -> Outcome:
+    """Store each track as PATH#ID, replacing what an earlier run stored for this video.
+
+    `start` is the first frame's time; by default the video ends at its file's modification time.
+    """
+    path, camera, tracks = os.path.abspath(video), camera or video.stem, read_tracks(tracks_file, first_frame)
+    stamp = f"{stamp_of(video.stat())} {stamp_of(tracks_file.stat())} {camera} {start} {first_frame}"
+    earlier = {item.key: item.stamp for item in gallery.items() if item.key.rpartition("#")[0] == path}
+    if set(earlier.values()) == {stamp}:
+        return Outcome(unchanged=len(earlier))
+    capture = cv2.VideoCapture(path)
+    try:
+        if not capture.isOpened() or not (rate := capture.get(cv2.CAP_PROP_FPS)) > 0:
+            raise ValueError(f"{video}: expected a video that OpenCV can read. Convert it to MP4.")
+        if start is None:
+            start = video.stat().st_mtime - capture.get(cv2.CAP_PROP_FRAME_COUNT) / rate
+        sums, pictures = _pool(embedder, _crops(capture, tracks, video, progress))
+    finally:
+        capture.release()
+    if not sums:
+        raise ValueError(f"{tracks_file}: none of its boxes lies inside the frames of {video}")
+    keys = {track: f"{path}#{track}" for track in tracks if track in sums}
+    times = [start + tracks[track][0].frame / rate for track in keys]
+    labels = {"stamps": [stamp] * len(keys), "thumbnails": [pictures[track] for track in keys]}
+    gallery.remove(earlier.keys() - keys.values())
+    gallery.add([sums[track] for track in keys], keys.values(), camera, times, replace=True, **labels)  # type: ignore[arg-type]
+    replaced = len(earlier.keys() & keys.values())
+    outside = [Path(f"{path}#{track}") for track in tracks if track not in sums]
+    return Outcome(len(keys) - replaced, replaced, 0, outside)
+
+
+def _crops(
+    capture: cv2.VideoCapture,
+    tracks: dict[int, list[Sighting]],
+    video: Path,
+    progress: Callable[[int], object],
+) -> Iterator[tuple[int, Pixels]]:
+    """Evenly spread crops of each track, in frame order. Other frames are never converted to pixels."""
+    wanted = defaultdict(list)
+    for track, seen in tracks.items():
+        for n in np.linspace(0, len(seen) - 1, min(len(seen), CROPS_PER_TRACK)).round().astype(int).tolist():
+            wanted[seen[n].frame].append((track, seen[n].box))
+    for number in range(max(wanted) + 1):
+        if not capture.grab():
+            raise ValueError(
+                f"{video}: ends after {number} frames, but its tracks need {max(wanted) + 1}. "
+                "Check that they belong together, and that the video is whole."
+            )
+        if number in wanted:
+            owners, boxes = zip(*wanted[number], strict=True)
+            crops = crop_boxes(np.asarray(capture.retrieve()[1], np.uint8), boxes)
+            yield from (
+                (t, crop) for t, crop in zip(owners, crops, strict=True) if not isinstance(crop, ImageError)
+            )
+        progress(1)
+
+
+def _pool(
+    embedder: Embedder, crops: Iterator[tuple[int, Pixels]]
+) -> tuple[dict[int, np.typing.NDArray[np.float64]], dict[int, bytes]]:
+    """Each track's sum of vectors, weighted by size to discount slivers, and its largest crop."""
+    waiting: deque[tuple[int, int]] = deque()
+    sums: dict[int, np.typing.NDArray[np.float64]] = defaultdict(lambda: np.zeros(embedder.info.dim))
+    largest: dict[int, int] = defaultdict(int)
+    pictures = {}
+
+    def feed() -> Iterator[Pixels]:  # runs on this thread while the embedder's lanes work
+        for track, crop in crops:
+            area = crop.shape[0] * crop.shape[1]
+            if area > largest[track]:
+                largest[track], pictures[track] = area, thumbnail(crop)
+            waiting.append((track, area))
+            yield crop
+
+    for block in embedder.embed_stream(feed()):
+        for vector in block:
+            track, area = waiting.popleft()
+            sums[track] += area**0.5 * vector
+    return sums, pictures
