@@ -3,6 +3,7 @@
 python -m benchmarks.int8 DATA CHECKPOINT
 """
 
+import copy
 import sys
 import tempfile
 from pathlib import Path
@@ -33,13 +34,15 @@ def eager(network: Network, frame: Pixels, boxes: list[list[int]]) -> Vectors:
 
 
 def measure(data: Dataset, network: Network, fp32: Embedder, int8: Embedder, boxes: int) -> None:
-    frames = scenes(crops(data), boxes)
+    frames, planar = scenes(crops(data), boxes), copy.deepcopy(network)
+    planar.backbone.conv1.register_forward_pre_hook(lambda module, inputs: inputs[0].contiguous())
     candidates = {
         "INT8 ONNX": lambda n: int8.embed_boxes(*frames[n % len(frames)]),
         "FP32 ONNX": lambda n: fp32.embed_boxes(*frames[n % len(frames)]),
-        "eager PyTorch with PIL": lambda n: eager(network, *frames[n % len(frames)]),
+        "eager PyTorch with PIL, channels-last": lambda n: eager(network, *frames[n % len(frames)]),
+        "eager PyTorch with PIL, NCHW": lambda n: eager(planar, *frames[n % len(frames)]),
     }
-    compare(f"{network.info.architecture}, {boxes} boxes", candidates, *((15, 6) if boxes == 1 else (5, 2)))
+    compare(f"{network.info.architecture}, {boxes} boxes", candidates, *((9, 6) if boxes == 1 else (3, 2)))
 
 
 def main(data: Dataset, checkpoint: str) -> None:

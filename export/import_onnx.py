@@ -81,9 +81,18 @@ class _Original:
         ]
         dim = self._raw(np.zeros((self.fixed or 1, height, width, 3), np.uint8)).shape[1]
         self.info = ModelInfo(
-            "imported", width, dim, None, {"bgr": convention.bgr}, convention.resize, convention.mean, convention.std,
-            height=height, fingerprint=fingerprint, provenance={"imported_from": Path(str(file.name)).name},
-        )  # fmt: skip
+            "imported",
+            width,
+            dim,
+            None,
+            {"bgr": convention.bgr},
+            convention.resize,
+            convention.mean,
+            convention.std,
+            height=height,
+            fingerprint=fingerprint,
+            provenance={"imported_from": Path(str(file.name)).name},
+        )
 
     def run(self, batch: Pixels, alone: bool = True) -> Vectors:
         return unit_rows(in_fixed_batches(self._raw, batch, self.fixed), "the model's output")

@@ -113,7 +113,8 @@ def test_during_a_write_searches_run_and_a_second_writer_times_out(path, monkeyp
 
 def test_processes_create_and_fill_one_gallery_together(tmp_path):
     code = (
-        """A limit on the size fails the write itself, and one on the pages makes SQLite report a full disk."""
+        "import sys, time; from vreid_infer import Gallery;"
+        "time.sleep(max(0, float(sys.argv[3]) - time.time()));"
         "g = Gallery(sys.argv[1]); [g.add([1, n], f'{sys.argv[2]}{n}') for n in range(50)]"
     )
     start = str(time.time() + 1)

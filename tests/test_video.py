@@ -65,6 +65,7 @@ def test_tracks_as_they_are_saved(tmp_path, text):
         ("0,7,1,1,9,9", "--first-frame 0"),
         ("3,-1,1,1,9,9", "tracker"),
         ("2,7,1,1,9,9", "two boxes"),
+        ('3,7,"1,200.5",1,9,9', "expected frame"),
         ("3,7,1,1,9", "expected frame"),
         ("3,7,1,nan,9,9", "expected frame"),
         ("three,7,1,1,9,9", "expected frame"),

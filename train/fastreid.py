@@ -14,7 +14,7 @@ class FastReID(Network):
     def __init__(self, info: ModelInfo, design: Architecture, pretrained: bool) -> None:
         super().__init__(info, design, pretrained=False)
         # The same output size as torchvision's pool, but other windows.
-        self.backbone.maxpool = nn.MaxPool2d(3, 2, ceil_mode=True)
+        self.backbone.add_module("maxpool", nn.MaxPool2d(3, 2, ceil_mode=True))
         self.non_local = nn.ModuleDict()
         for number, stage in enumerate(self.stages(), 1):
             for block in stage.children() if design.ibn and number < 4 else ():

@@ -10,13 +10,14 @@ MODELS: dict[str, dict[str, Any]] = {
     "baseline": dict(
         shallow_attention=False, deep_attention=False, stripes=False, retinex=False, triplet_weight=0.0
     ),
-    "lfasm": dict(model="lfasm", size=256, retinex=False, neck=True, match_weight=1.0),
+    "lfasm": dict(model="lfasm", neck=True, match_weight=1.0),
 }
 
 RECIPES: dict[str, dict[str, Any]] = {
     "sdlau": {},
     "lfasm": dict(
         size=256,
+        retinex=False,
         epochs=100,
         batch_vehicles=8,
         batch_images=2,
@@ -54,6 +55,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         size=96,
         neck=True,
         stripes=False,
+        ptn=False,
         local_width=16,
         epochs=50,
         average=0.99,

@@ -1,5 +1,6 @@
 """Track files in MOTChallenge's text format. Columns after the box are ignored."""
 
+import csv
 import math
 import re
 from collections import defaultdict
@@ -20,14 +21,8 @@ def read_tracks(file: Path, first_frame: int = 1) -> dict[int, list[Sighting]]:
     """Each track's boxes in frame order. `first_frame` is the file's number for the first frame."""
     tracks: dict[int, dict[int, Sighting]] = defaultdict(dict)
     for number, line in enumerate(read_text(file).splitlines(), 1):
-        line, where = line.replace('"', "").strip(), f"{file}, line {number}"
-        # Beside semicolons or tabs, a comma can only be a decimal mark.
-        cells = (
-            re.split(r"[;\t]", line.replace(",", "."))
-            if re.search(r"[;\t]", line)
-            else re.split(r"\s*,\s*|\s+", line)
-        )
-        if not any(cell.strip() for cell in cells) or not (tracks or re.match(r"[-+\d]", line)):
+        where, cells = f"{file}, line {number}", _cells(line)
+        if not any(cells) or not (tracks or re.match(r"[-+\d]", cells[0])):
             continue  # an empty row, a title or a header
         try:
             frame, track, left, top, width, height = values = [float(cell) for cell in cells[:6]]
@@ -51,3 +46,10 @@ def read_tracks(file: Path, first_frame: int = 1) -> dict[int, list[Sighting]]:
     if not tracks:
         raise ValueError(f"{file}: expected rows of {COLUMNS}, got none")
     return {track: sorted(boxes.values()) for track, boxes in sorted(tracks.items())}
+
+
+def _cells(line: str) -> list[str]:
+    separator = next((mark for mark in ";\t," if mark in line), " ")
+    cells = next(csv.reader([line.strip()[:10_000]], delimiter=separator, skipinitialspace=True))
+    # Beside any other separator, a comma is a decimal mark.
+    return [cell.strip() if separator == "," else cell.strip().replace(",", ".") for cell in cells]

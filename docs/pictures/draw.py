@@ -1,4 +1,4 @@
-"""Redraws retinex.png and demo.png.  python docs/pictures/draw.py"""
+"""Redraws retinex.png, demo.png and explain.png.  python docs/pictures/draw.py"""
 
 from pathlib import Path
 
@@ -8,6 +8,8 @@ import numpy as np
 from vreid_infer import Embedder, retinex
 from vreid_infer.demo import draw_ranking, run_demo
 from vreid_infer.drawing import draw_vehicle
+from vreid_infer.embedder import BUNDLED_MODEL
+from vreid_infer.train.explain import draw_explanation
 
 HERE, SIZE = Path(__file__).parent, 160
 
@@ -21,3 +23,4 @@ cv2.imwrite(
     str(HERE / "retinex.png"), np.vstack([np.hstack(before), np.hstack([retinex(one) for one in before])])
 )
 draw_ranking(run_demo(Embedder()), HERE / "demo.png")
+draw_explanation(BUNDLED_MODEL, [draw_vehicle(5, 30), draw_vehicle(5, 50, 0.8)], HERE / "explain.png")
