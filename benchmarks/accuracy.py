@@ -46,7 +46,7 @@ if __name__ == "__main__":
     data = read_dataset(sys.argv[1])
     models = {
         "Bundled": Embedder(device="cpu").embed,
-        "Its backbone, untuned (ResNet-50, three stages, 96)": untuned("resnet50", 3, 96),
+        "Its backbone, untuned (ResNet-50, three stages, 88)": untuned("resnet50", 3, 88),
         "Untuned ResNet-50 at 224": untuned("resnet50", 4, 224),
         "Untuned ResNet-18 at 128": untuned("resnet18", 4, 128),
     }

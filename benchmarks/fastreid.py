@@ -10,6 +10,7 @@ import importlib
 import io
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,13 @@ from benchmarks.scenes import crops, scenes
 from benchmarks.timing import THREADS, compare
 from vreid_infer import Embedder
 from vreid_infer.arrays import Pixels, unit_rows
+from vreid_infer.dataset import Dataset
 from vreid_infer.export.convert import export
 from vreid_infer.export.import_fastreid import import_fastreid
 from vreid_infer.layouts import read_dataset
 from vreid_infer.onnx_backend import OnnxFile
+from vreid_infer.train.loop import train
+from vreid_infer.train.recipes import resolve
 
 CONFIGS = {"SBS": "VeRi/sbs_R50-ibn.yml", "BoT": "VehicleID/bagtricks_R50-ibn.yml"}
 
@@ -46,7 +50,7 @@ class Theirs:
             for norm in (module for module in self.model.modules() if hasattr(module, "running_var")):
                 norm.weight.uniform_(0.5, 1.5)
                 norm.bias.normal_(0, 0.1)
-            if pretrained:  # a random ResNet is chaotic, and says nothing about INT8 on a trained one
+            if pretrained:  # to train from
                 self._start_from_imagenet()
             for norm in norms:
                 norm.train().momentum = 1.0
@@ -97,6 +101,18 @@ def time_boxes(theirs: Theirs, ours: Embedder, pool: list[Pixels], boxes: int) -
     compare(f"SBS R50-ibn, {boxes} boxes", candidates, *((9, 4) if boxes == 1 else (3, 2)))
 
 
+def trained_int8(checkpoint: Path, data: Dataset, pool: list[Pixels], folder: Path) -> Embedder:
+    """An untrained network magnifies rounding far more than a trained one, so this one is trained first."""
+    recipe = resolve(recipe="modern", epochs=3, batch_vehicles=12, batch_images=2, average=0, lr=2e-4)[1]
+    train(replace(data, query=data.query[:8], gallery=data.gallery[:8]), folder, checkpoint, recipe)
+    trained = folder / "model.safetensors"
+    export(trained, folder / "m.onnx", precision="int8", crops=[sample.path for sample in data.train])
+    ours = Embedder(folder / "m.onnx", "cpu", THREADS)
+    cosines = (ours.embed(pool[:64]) * Embedder(trained, "cpu").embed(pool[:64])).sum(1)
+    print(f"INT8 to FP32: mean cosine {cosines.mean():.4f}, worst {cosines.min():.4f}")
+    return ours
+
+
 def main(folder: Path) -> bool:
     data, agree = read_dataset(sys.argv[2]), True
     pool = crops(data)
@@ -109,11 +125,7 @@ def main(folder: Path) -> bool:
         agree &= worst >= 0.9999
     if "--parity" not in sys.argv:
         theirs = Theirs(CONFIGS["SBS"], pool[-32:], pretrained=True)
-        export(
-            theirs.imported(folder), folder / "m.onnx", precision="int8", crops=[s.path for s in data.train]
-        )
-        ours = Embedder(folder / "m.onnx", "cpu", THREADS)
-        print(f"INT8: mean cosine {(ours.embed(pool[:48]) * theirs.embed(pool[:48])).sum(1).mean():.4f}")
+        ours = trained_int8(theirs.imported(folder), data, pool, folder)
         for boxes in 1, 16:
             time_boxes(theirs, ours, pool, boxes)
     return agree

@@ -52,7 +52,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     # For a few hundred vehicles on a CPU. The bundled model is SDLAU under this recipe.
     "small": dict(
         stages=3,
-        size=96,
+        size=88,
         neck=True,
         stripes=False,
         ptn=False,
