@@ -17,6 +17,7 @@ namespace vreid {
 namespace {
 
 constexpr int kGroup = 64, kTile = 6;  // queries and rows that meet in registers
+constexpr int kRowsAhead = 12;         // how far before their use rows are requested from memory
 constexpr float kSlack = 2e-5f;        // covers float32 rounding, here and in the exact rescoring
 
 // Up to kGroup queries on their way through some blocks.
@@ -175,6 +176,11 @@ VREID_INLINE bool passes(const RowFilter& filter, const CodedRow& row) {
          (!filter.cameras || std::binary_search(filter.cameras->begin(), filter.cameras->end(), row.camera));
 }
 
+VREID_INLINE void prefetch(const CodedBlock& block, int64_t row, int width) {
+  for (int64_t at = row * width, end = std::min(row + kTile, block.count) * width; at < end; at += 64)
+    __builtin_prefetch(block.codes + at);
+}
+
 #define VREID_SCAN(name, target, multiply)                                                    \
   target void scan_##name(Group& group, const CodedBlock& block, const RowFilter& filter) {   \
     alignas(64) Dots dots;                                                                    \
@@ -187,8 +193,7 @@ VREID_INLINE bool passes(const RowFilter& filter, const CodedRow& row) {
           rows[found] = &block.rows[next], codes[found++] = block.codes + next * group.width; \
       if (!found) break;                                                                      \
       std::fill(codes + found, codes + kTile, codes[0]);                                      \
-      for (int64_t at = next * group.width, end = std::min(next + kTile, block.count) * group.width; at < end; at += 64) \
-        __builtin_prefetch(block.codes + at);                                                 \
+      prefetch(block, next + kRowsAhead, group.width);                                        \
       multiply(group, codes, dots);                                                           \
       for (int r = 0; r < found; ++r) sift(group, *rows[r], codes[r], dots[r]);               \
       group.considered += found;                                                              \
@@ -250,10 +255,11 @@ Candidates scan(const Scan& job, int threads, const std::string& variant) {
   const int64_t groups = (job.count + kGroup - 1) / kGroup, blocks = job.blocks.size();
   const int64_t parts = groups >= 2 * threads ? 1 : std::clamp<int64_t>(blocks, 1, threads);
   std::vector<Partial> partials(groups * parts);
+  std::vector<std::atomic<int64_t>> taken(groups);  // so that a thread that starts late gets fewer blocks
   std::atomic<bool> complete{true};
   parallel_for(groups * parts, threads, [&](int64_t n, int) {
     Group group(job, n / parts * kGroup);
-    for (int64_t b = n % parts; b < blocks && complete; b += parts) {
+    for (int64_t b; complete && (b = taken[n / parts]++) < blocks;) {
       scan_block(group, job.blocks[b], job.filter);
       if (group.held > group.budget) complete = false;
     }
