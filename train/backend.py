@@ -1,5 +1,7 @@
 """Runs a checkpoint in plain FP32 PyTorch: for validation, as the reference of exports, and on the CPU."""
 
+import functools
+import os
 from pathlib import Path
 
 import torch
@@ -29,12 +31,20 @@ class TorchBackend:
 
 
 def open_checkpoint(path: Path, device: str, threads: int) -> Backend:
+    _one_thread_after_a_fork()
     where, network = torch_device(device), load_checkpoint(path)
     return (
         TorchCudaBackend(network, where.index, threads)
         if where.type == "cuda"
         else TorchBackend(network, "cpu")
     )
+
+
+@functools.cache
+def _one_thread_after_a_fork() -> None:
+    """A child's OpenMP pool would wait for ever for its parent's threads."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 def torch_device(device: str) -> torch.device:

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import sys
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -105,8 +104,6 @@ class Embedder:
         """The parent's threads did not survive the fork, so its backend can be neither used nor freed."""
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._opened))
         path, _, *rest = self._arguments
-        if str(path).lower().endswith(".safetensors"):
-            sys.modules["torch"].set_num_threads(1)  # its OpenMP pool would wait for those threads
         self.__setstate__(((path, self.device, *rest), self.info.fingerprint))
 
     def __getstate__(self) -> tuple[tuple[Any, ...], str]:
