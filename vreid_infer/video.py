@@ -52,8 +52,8 @@ def index_video(
     keys = {track: f"{path}#{track}" for track in tracks if track in sums}
     times = [start + tracks[track][0].frame / rate for track in keys]
     labels = {"stamps": [stamp] * len(keys), "thumbnails": [pictures[track] for track in keys]}
-    gallery.remove(earlier.keys() - keys.values())
     gallery.add([sums[track] for track in keys], keys.values(), camera, times, replace=True, **labels)  # type: ignore[arg-type]
+    gallery.remove(earlier.keys() - keys.values())  # last, so that a failed add loses nothing
     replaced = len(earlier.keys() & keys.values())
     outside = [Path(f"{path}#{track}") for track in tracks if track not in sums]
     return Outcome(len(keys) - replaced, replaced, 0, outside)
