@@ -12,10 +12,11 @@ import numpy as np
 
 from vreid_infer.embedder import Embedder
 from vreid_infer.indexing import Outcome, stamp_of
-from vreid_infer.info import FORMAT_VERSION, ModelInfo
+from vreid_infer.info import ModelInfo
 from vreid_infer.retrieval.gallery import Gallery
 from vreid_infer.system import PathLike, import_extra
 
+FORMAT_VERSION = 1  # of the Parquet columns
 FILES_PER_TASK, ROWS_PER_COMMIT, CORES_PER_WORKER = 512, 8192, 4
 
 
