@@ -2,6 +2,7 @@
 #pragma once
 
 #include "blur_basis.h"
+#include "pixels_avx2.h"
 
 namespace vreid {
 
@@ -45,15 +46,19 @@ VREID_INLINE float fast_exp2(float x) {
   return bits<float>(whole << 23) * (1 + f * (0.6955651f + f * (0.2261653f + f * 0.0781446f)));
 }
 
+template <int Lanes>
 VREID_INLINE void luminance(const uint8_t* __restrict row, int width, bool bgr, float* __restrict out) {
   const float first = bgr ? 0.114f : 0.299f, last = bgr ? 0.299f : 0.114f;
-  for (int x = 0; x < width; ++x) out[x] = first * row[3 * x] + 0.587f * row[3 * x + 1] + last * row[3 * x + 2];
+  const int done = Lanes == 8 ? luminance_avx2(row, width, first, 0.587f, last, out) : 0;
+  for (int x = done; x < width; ++x) out[x] = first * row[3 * x] + 0.587f * row[3 * x + 1] + last * row[3 * x + 2];
 }
 
 // Scales each pixel by its gain, or by less where a channel would clip and so shift the hue.
+template <int Lanes>
 VREID_INLINE void apply_gain(const uint8_t* row, const float* __restrict gain, int width, uint8_t* out) {
+  const int done = Lanes == 8 ? apply_gain_avx2(row, gain, width, out) : 0;
 #pragma GCC ivdep
-  for (int x = 0; x < width; ++x) {
+  for (int x = done; x < width; ++x) {
     const float a = row[3 * x], b = row[3 * x + 1], c = row[3 * x + 2];
     const float g = std::min(gain[x], 255 / std::max(std::max(a, b), std::max(c, 1.0f)));
     out[3 * x] = uint8_t(int(a * g + 0.5f));
@@ -132,14 +137,14 @@ VREID_INLINE void retinex_body(const Image& in, const RetinexSettings& settings,
 
   for (int top = 0; top < in.height; top += step) {
     const int rows = std::min(step, in.height - top);
-    for (int y = 0; y < rows; ++y) luminance(packed_row(in, top + y, scratch), width, in.bgr, &band[y * stride]);
+    for (int y = 0; y < rows; ++y) luminance<Lanes>(packed_row(in, top + y, scratch), width, in.bgr, &band[y * stride]);
     product<Lanes, true>(cubic.by_point.data(), step, band.data(), &coarse[top / step * stride], 4, rows, stride);
   }
   luminance_to_gain<Lanes>(down, across, settings, coarse.data());
   for (int top = 0; top < in.height; top += step) {
     product<Lanes>(cubic.by_row.data(), 4, &coarse[top / step * stride], band.data(), band_rows, 4, stride);
     for (int y = top; y < std::min(top + step, in.height); ++y)
-      apply_gain(packed_row(in, y, scratch), &band[(y - top) * stride], width, out + size_t(y) * width * 3);
+      apply_gain<Lanes>(packed_row(in, y, scratch), &band[(y - top) * stride], width, out + size_t(y) * width * 3);
   }
 }
 

@@ -1,1 +1,1 @@
-"""Turns models into ONNX, TensorRT engines and what their hosts load. Needs [export] or [tensorrt]."""
+"""Turns models into ONNX, TensorRT engines and what their hosts load."""

@@ -2,49 +2,32 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
 
-from vreid_infer.backend import Backend, parse_device
+from vreid_infer.backend import Backend, model_file, parse_device
+from vreid_infer.checks import require_choice, require_number
 from vreid_infer.conventions import FLOAT_TARGETS
 from vreid_infer.export import half, hosts, quantize, rewrites
 from vreid_infer.export.engine import build_engine
 from vreid_infer.export.graph import serialise
-from vreid_infer.export.parity import REQUIRED_COSINE, Parity, check_parity, drawn_crops
-from vreid_infer.export.source import open_source, read_graph
+from vreid_infer.export.parity import Parity, check_parity, drawn_crops, required_cosine
+from vreid_infer.export.source import open_source
+from vreid_infer.export.targets import FORMS, TARGETS
+from vreid_infer.files import PathLike, check_output, write_file
 from vreid_infer.gpu import driver
 from vreid_infer.gpu.buckets import default_batch_size
 from vreid_infer.gpu.engine_file import write_engine
 from vreid_infer.gpu.tensorrt_backend import TensorRTBackend, load_tensorrt
 from vreid_infer.images import ImageInput
-from vreid_infer.info import ModelInfo
+from vreid_infer.info import MAX_BATCH, ModelInfo
 from vreid_infer.onnx_backend import OnnxBackend, OnnxFile
 from vreid_infer.preprocess import prepare_batch
-from vreid_infer.system import PathLike, require_suffix, thread_count, write_file
+from vreid_infer.system import thread_count
 
 MIN_CROPS, CALIBRATION_CROPS, CHECK_CROPS = 8, 128, 32
-MAX_BATCH = 1024
-
-
-@dataclass(frozen=True)
-class _Form:
-    graph: str  # whose conventions the ONNX graph follows
-    precisions: tuple[str, ...]  # the first is the default
-    engine: bool = False
-
-
-_FORMS = {
-    "onnxruntime": _Form("onnxruntime", ("fp32", "fp16", "int8")),
-    "tensorrt": _Form("tensorrt", ("fp16", "fp32", "int8")),
-    "engine": _Form("tensorrt", ("fp16", "fp32", "int8"), engine=True),
-    "triton": _Form("tensorrt", ("fp16", "fp32")),
-    "triton-tensorrt": _Form("tensorrt", ("fp16", "fp32", "int8"), engine=True),
-    "boxmot": _Form("boxmot", ("fp32", "int8")),
-    "ultralytics": _Form("ultralytics", ("fp32", "int8")),
-    "deepstream": _Form("deepstream", ("fp32",)),  # its FP16 mode would lower the sensitive parts too
-}
 
 
 def export(
@@ -64,34 +47,32 @@ def export(
     INT8 needs typical `crops`: some calibrate it and others check it. Without any, the check
     uses drawn vehicles.
     """
-    source, out, gpu = Path(source), Path(out), parse_device(device)[1]
+    source, out, gpu = model_file(source), Path(out), parse_device(device)[1]
     target = _choose_target(target, source, out)
-    form = _FORMS[target]
+    form = FORMS[target]
     if form.engine:  # before the slow work, so that a missing GPU or package shows at once
         driver.get_device(gpu)
         load_tensorrt()
-    reference = open_source(source)
+    reference, read_graph = open_source(source)
     info = _exported_info(reference.info, target, precision, graph_retinex)
     max_batch = default_batch_size(info) if max_batch is None else max_batch
-    if not 1 <= max_batch <= MAX_BATCH:
-        raise ValueError(f"expected a largest batch of 1 to {MAX_BATCH}, got {max_batch}")
+    require_number("the largest batch", max_batch, 1, MAX_BATCH, whole=True)
     if plugin and target not in ("tensorrt", "engine", "triton-tensorrt"):
         raise ValueError(f"the plugin runs only in TensorRT, not in {target}. Leave out --plugin.")
-    converting = _is_convertible(reference.info)
+    converting = reference.info.convertible
     checks, calibration = _divide(crops, calibrating=converting and info.precision == "int8")
-    required = REQUIRED_COSINE[info.precision]
 
-    model = read_graph(source, reference)
+    model = read_graph()
     if converting:
         _convert(model, info, reference, calibration)
     converted = OnnxBackend(OnnxFile(serialise(model, info), "the export"), thread_count(None))
-    parity = check_parity(reference, converted, checks, required)
+    parity = check_parity(reference, converted, checks, required_cosine(info.precision))
     if plugin:
         rewrites.use_plugin(model)
         info = replace(info, plugin=True)
     if form.engine:
         engine = build_engine(model, info, gpu, max_batch)
-        required = min(required, REQUIRED_COSINE["fp16"])  # FP32 engines use TF32, with FP16's digits
+        required = required_cosine(info.precision, on_gpu=True)
         parity = check_parity(reference, TensorRTBackend(engine, gpu, 1), checks, required)
 
     if target == "engine":
@@ -108,29 +89,22 @@ def export(
 
 
 def _choose_target(target: str | None, source: Path, out: Path) -> str:
-    if out.resolve() == source.resolve():
-        raise ValueError(f"{out}: that is the source. Choose another output name.")
+    check_output(out, source=source)
     if out.suffix.lower() == ".engine" and target in (None, "tensorrt"):
         return "engine"
     target = target or "onnxruntime"
-    if target not in _FORMS.keys() - {"engine"}:
-        raise ValueError(f"expected a target of {sorted(_FORMS.keys() - {'engine'})}, got {target!r}")
+    require_choice("the target", target, TARGETS)
     if not target.startswith(("triton", "deepstream")):
-        require_suffix(out, ".onnx")
+        check_output(out, ".onnx")
     elif out.suffix.lower() in (".onnx", ".engine") or out.is_file():
         raise ValueError(f"{out}: expected a folder as the output for {target}")
     return target
 
 
-def _is_convertible(info: ModelInfo) -> bool:
-    """Any other ONNX file is final, and can only be built into an engine or packed for a host."""
-    return info.target == "onnxruntime" and info.precision != "int8" and not info.retinex_in_graph
-
-
 def _exported_info(
     source: ModelInfo, target: str, precision: str | None, graph_retinex: bool | None
 ) -> ModelInfo:
-    form, convertible = _FORMS[target], _is_convertible(source)
+    form, convertible = FORMS[target], source.convertible
     if source.fixed_batch:
         raise ValueError(
             "this imported graph has a fixed batch size. Export it from its project with a free one."

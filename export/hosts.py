@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
+from vreid_infer.files import write_files
 from vreid_infer.info import INPUT, OUTPUT, ModelInfo
-from vreid_infer.system import write_file
 
 TRITON_MODEL = "vreid"
 
@@ -22,8 +22,8 @@ output [ {{ name: "{OUTPUT}" data_type: TYPE_FP32 dims: [ {info.dim} ] }} ]
 dynamic_batching {{ max_queue_delay_microseconds: 500 }}
 parameters {{ key: "{key}" value {{ string_value: {json.dumps(record)} }} }}
 """
-    write_file(folder / "1" / ("model.plan" if is_plan else "model.onnx"), content)
-    write_file(folder / "config.pbtxt", config.encode())
+    model = folder / "1" / ("model.plan" if is_plan else "model.onnx")
+    write_files({folder / "config.pbtxt": config.encode(), model: content})
 
 
 def write_deepstream(folder: Path, content: bytes, info: ModelInfo, max_batch: int) -> None:
@@ -49,5 +49,4 @@ ReID:
   onnxFile: {json.dumps(str(model), ensure_ascii=False)}
   modelEngineFile: {json.dumps(f"{model}_b{max_batch}_gpu0_fp32.engine", ensure_ascii=False)}
 """
-    write_file(model, content)
-    write_file(folder / "reid.yml", config.encode())
+    write_files({folder / "reid.yml": config.encode(), model: content})

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from vreid_infer.conventions import IMAGENET_MEAN, IMAGENET_STD
+from vreid_infer.files import MAX_MODEL_BYTES, PathLike, check_output, require_size
 from vreid_infer.info import ModelInfo
-from vreid_infer.system import PathLike, require_suffix
 from vreid_infer.train.checkpoint import save_checkpoint
 from vreid_infer.train.fastreid import NON_LOCAL_AFTER, FastReID
 from vreid_infer.train.settings import Architecture
@@ -35,7 +35,8 @@ def import_fastreid(
     source: PathLike, out: PathLike, size: int = SIZE, gem_power: float | None = None
 ) -> ModelInfo:
     """`gem_power` overrides the stored pooling power, which is 3 where there is none."""
-    require_suffix(out, ".safetensors")
+    check_output(out, ".safetensors")
+    require_size(source, MAX_MODEL_BYTES, "a checkpoint")
     tensors = _renamed(_read(Path(source)))
     mean, std = (
         tuple(tensors.pop(name).flatten().tolist()) if name in tensors else usual
@@ -98,11 +99,8 @@ def _renamed(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
             for pattern, replacement in RENAMES:
                 name = re.sub(pattern, replacement, name)
             renamed[name] = tensor
-    for conv in [
-        name.removesuffix(".instance.weight") for name in renamed if name.endswith(".instance.weight")
-    ]:
-        if f"{conv}.weight" in renamed:
-            renamed[f"{conv}.first.weight"], renamed[f"{conv}.second.weight"] = renamed.pop(
-                f"{conv}.weight"
-            ).chunk(2)
+    for name in list(renamed):
+        conv = name.removesuffix(".instance.weight")
+        if conv != name and (whole := renamed.pop(f"{conv}.weight", None)) is not None:
+            renamed[f"{conv}.first.weight"], renamed[f"{conv}.second.weight"] = whole.chunk(2)
     return renamed

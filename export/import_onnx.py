@@ -10,22 +10,22 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from vreid_infer.arrays import Pixels, Vectors, unit_rows
+from vreid_infer.checks import require_number
 from vreid_infer.conventions import Convention
 from vreid_infer.export.graph import OPSET, add_constant, replace_nodes, serialise
 from vreid_infer.export.half import cast
 from vreid_infer.export.parity import REQUIRED_COSINE, check_parity, drawn_crops
-from vreid_infer.info import INPUT, METADATA_KEY, OUTPUT, ModelInfo
+from vreid_infer.files import PathLike, check_output, write_file
+from vreid_infer.info import INPUT, MAX_SIZE, METADATA_KEY, MIN_SIZE, OUTPUT, ModelInfo
 from vreid_infer.onnx_backend import OnnxBackend, OnnxFile, in_fixed_batches
-from vreid_infer.system import PathLike, require_suffix, thread_count, write_file
+from vreid_infer.system import thread_count
 
 PREFIX = "net."
 
 
 def import_onnx(source: PathLike, out: PathLike, convention: Convention) -> ModelInfo:
     """Write the wrapped model if it agrees with the original, with a free batch size if it bears one."""
-    require_suffix(out, ".onnx")
-    if Path(out).resolve() == Path(source).resolve():
-        raise ValueError(f"{out}: that is the source. Choose another output name.")
+    check_output(out, ".onnx", source)
     file = OnnxFile.read(Path(source))
     original = _Original(file, convention)
 
@@ -56,11 +56,8 @@ class _Original:
         if METADATA_KEY in self._session.get_modelmeta().custom_metadata_map:
             raise ValueError(f"{file.name}: already has our record. Use it as it is.")
         inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
-        dims = (
-            [side if isinstance(side, int) and side > 0 else None for side in inputs[0].shape]
-            if inputs
-            else []
-        )
+        shape = inputs[0].shape if inputs else []
+        dims = [side if isinstance(side, int) and side > 0 else None for side in shape]
         if (
             (len(inputs), len(outputs), len(dims)) != (1, 1, 4)
             or dims[1] not in (3, None)
@@ -76,9 +73,9 @@ class _Original:
         )
         if not height or not width:
             raise ValueError(f"{file.name}: its input size is open. Pass its training size as --size.")
-        fingerprint = hashlib.sha256(file.content + repr((convention, height, width)).encode()).hexdigest()[
-            :16
-        ]
+        digest = hashlib.sha256(file.content + repr((convention, height, width)).encode())
+        for side in height, width:
+            require_number("the input size", side, MIN_SIZE, MAX_SIZE, whole=True)
         dim = self._raw(np.zeros((self.fixed or 1, height, width, 3), np.uint8)).shape[1]
         self.info = ModelInfo(
             "imported",
@@ -90,7 +87,7 @@ class _Original:
             convention.mean,
             convention.std,
             height=height,
-            fingerprint=fingerprint,
+            fingerprint=digest.hexdigest()[:16],
             provenance={"imported_from": Path(str(file.name)).name},
         )
 

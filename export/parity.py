@@ -29,6 +29,19 @@ class Parity:
     worst: float
     crops: int
 
+    @classmethod
+    def of(cls, cosines: Vectors) -> "Parity":
+        """From a row of cosines for each batch size."""
+        return cls(float(cosines.mean(1).min()), float(cosines.min()), cosines.shape[1])
+
+    def meets(self, required: float) -> bool:
+        return self.mean >= required and self.worst >= _floor(required)  # NaN fails
+
+
+def required_cosine(precision: str, on_gpu: bool = False) -> float:
+    """On a GPU, FP32 runs as TF32, which has FP16's digits."""
+    return REQUIRED_COSINE["fp16" if on_gpu and precision == "fp32" else precision]
+
 
 def drawn_crops() -> list[ImageInput]:
     """What to check on when there are no real crops."""
@@ -39,15 +52,17 @@ def check_parity(source: Backend, converted: Backend, crops: Sequence[ImageInput
     """Raise unless the mean cosine is at least `required` at every batch size, and no crop is far off."""
     expected = _run(source, crops, source.batch_size)
     cosines = np.array([(expected * _run(converted, crops, size)).sum(1) for size in BATCH_SIZES])
-    parity = Parity(float(cosines.mean(1).min()), float(cosines.min()), len(crops))
-    floor = 1 - WORST_CASE_FACTOR * (1 - required)
-    if not (parity.mean >= required and parity.worst >= floor):  # NaN fails too
+    if not (parity := Parity.of(cosines)).meets(required):
         raise RuntimeError(
             f"the export differs from its source, so nothing was written: expected a mean cosine of "
-            f"{required:g} and a worst of {floor:g}, got {parity.mean:.5f} and {parity.worst:.5f}. "
-            f"{ADVICE[converted.info.precision]}"
+            f"{required:g} and a worst of {_floor(required):g}, got {parity.mean:.5f} and "
+            f"{parity.worst:.5f}. {ADVICE[converted.info.precision]}"
         )
     return parity
+
+
+def _floor(required: float) -> float:
+    return 1 - WORST_CASE_FACTOR * (1 - required)
 
 
 def _run(backend: Backend, crops: Sequence[ImageInput], size: int) -> Vectors:

@@ -3,9 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
+import onnx
+
+from vreid_infer.files import check_output, write_file
 from vreid_infer.gpu.engine_file import read_engine, write_engine
 from vreid_infer.info import ModelInfo
-from vreid_infer.system import import_extra, require_suffix, write_file
+from vreid_infer.system import import_extra
 from vreid_infer.thresholds import Calibration
 
 
@@ -14,12 +17,11 @@ def copy_with_record(source: Path, out: Path, calibration: Calibration) -> None:
         return replace(ModelInfo.from_metadata(metadata, source), calibration=calibration)
 
     suffix = source.suffix.lower()
-    require_suffix(out, suffix)
+    check_output(out, suffix)
     if suffix == ".engine":
         engine = read_engine(source)
         write_engine(replace(engine, info=replace(engine.info, calibration=calibration)), out)
     elif suffix == ".onnx":
-        onnx = import_extra("onnx", "export")
         model = onnx.load(source, load_external_data=False)
         info = calibrated({entry.key: entry.value for entry in model.metadata_props})
         onnx.helper.set_model_props(model, info.to_metadata())

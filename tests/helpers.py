@@ -1,3 +1,5 @@
+import shlex
+import tarfile
 from pathlib import Path
 
 import cv2
@@ -12,17 +14,7 @@ from vreid_infer.train.checkpoint import create_network, save_checkpoint
 from vreid_infer.train.recipes import resolve
 
 TINY = dict(backbone="resnet10t", stages=3, size=48)
-TINY_FLAGS = [
-    "--backbone",
-    "resnet10t",
-    "--stages",
-    "3",
-    "--size",
-    "48",
-    "--no-pretrained",
-    "--device",
-    "cpu",
-]
+TINY_FLAGS = shlex.split("--backbone resnet10t --stages 3 --size 48 --no-pretrained --device cpu")
 
 
 def tiny_network(model="sdlau", **changes):
@@ -116,3 +108,8 @@ def film(name, vehicles):
         rows += [f"{step + 1},{n},{box[0]},20,100,80,1,-1,-1,-1\n" for n, box in enumerate(boxes, 1)]
     writer.release()
     Path(f"{name}.txt").write_text("".join(rows))
+
+
+def unpack_samples(folder):
+    with tarfile.open(Path(__file__).with_name("samples") / "format-1.tar.xz") as archive:
+        archive.extractall(folder, filter="data")

@@ -139,7 +139,7 @@ def test_a_gpu_that_onnx_runtime_cannot_start_is_never_silent(fake_gpu, capsys):
 def test_doctor_finds_clashing_runtimes(monkeypatch, capsys):
     monkeypatch.setattr(driver, "gpu_count", lambda: 0)
     assert main(["doctor"]) == 0 and "runs the bundled model" in capsys.readouterr().out
-    monkeypatch.setattr(doctor, "_version", {"onnxruntime": "1.30", "onnxruntime-gpu": "1.32"}.get)
+    monkeypatch.setattr(doctor, "version_of", {"onnxruntime": "1.30", "onnxruntime-gpu": "1.32"}.get)
     assert main(["doctor"]) == 1
     assert (
         "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"

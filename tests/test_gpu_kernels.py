@@ -106,7 +106,7 @@ def test_crops_match_the_hosts(launch, bgr):
 def test_a_failed_plugin_build_says_why_and_leaves_nothing(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("VREID_PLUGIN", str(tmp_path / "out" / "plugin.so"))
     assert main(["build-plugin", "--arch", "sm_1"]) == 1
-    assert "nvcc failed" in capsys.readouterr().err and not list((tmp_path / "out").iterdir())
+    assert "nvcc failed" in capsys.readouterr().err and not (tmp_path / "out").exists()
 
 
 @needs_nvcc

@@ -99,6 +99,5 @@ def erase(image: Pixels, rng: Generator) -> None:
 def _coordinates(image: Pixels) -> tuple[np.typing.NDArray[np.float32], np.typing.NDArray[np.float32]]:
     """Columns and rows from -0.5 to 0.5, shaped to broadcast."""
     height, width = image.shape[:2]
-    return np.linspace(-0.5, 0.5, width, dtype=np.float32), np.linspace(-0.5, 0.5, height, dtype=np.float32)[
-        :, None
-    ]
+    x, y = (np.linspace(-0.5, 0.5, count, dtype=np.float32) for count in (width, height))
+    return x, y[:, None]

@@ -3,15 +3,15 @@
 import hashlib
 import json
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 
+from vreid_infer.backend import model_file
+from vreid_infer.files import PathLike, write_file
 from vreid_infer.info import ModelInfo, Retinex
-from vreid_infer.system import PathLike, write_file
 from vreid_infer.train.fastreid import FastReID
 from vreid_infer.train.lfasm import LFASM
 from vreid_infer.train.network import Network
@@ -42,8 +42,7 @@ def save_checkpoint(network: Network, path: PathLike, provenance: dict[str, Any]
 
 def load_checkpoint(path: PathLike) -> Network:
     """The network in a checkpoint, on the CPU and in evaluation mode."""
-    if not Path(path).is_file():
-        raise FileNotFoundError(f"{path}: no such checkpoint. `vreid train` writes DIR/model.safetensors.")
+    path = model_file(path)
     try:
         with safe_open(path, "pt") as file:
             info = ModelInfo.from_metadata(file.metadata(), path)

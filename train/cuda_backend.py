@@ -41,9 +41,7 @@ class _Slot:
     def __init__(self, network: Network, gpu: int, batch_size: int) -> None:
         self._gpu, self._stream = gpu, torch.cuda.Stream(gpu)
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
-        self._pool = (
-            torch.cuda.graph_pool_handle()
-        )  # shared, since each result is read before the next replay
+        self._pool = torch.cuda.graph_pool_handle()  # shared: each result is read before the next replay
         shape = batch_size, network.info.size, network.info.size, 3
         with torch.cuda.device(gpu), torch.cuda.stream(self._stream), torch.no_grad():
             self._network = HalfNetwork(network).cuda(gpu)

@@ -1,7 +1,6 @@
 """Pictures of what a model attends to, its rectified view and its local correspondences."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,9 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from vreid_infer.arrays import Pixels
+from vreid_infer.backend import model_file
+from vreid_infer.files import PathLike, atomic_path, check_output
 from vreid_infer.images import ImageInput
-from vreid_infer.system import PathLike, atomic_path, require_suffix
 from vreid_infer.train.perspective import warp
 from vreid_infer.train.views import read_views
 
@@ -23,8 +23,8 @@ Array = NDArray[Any]
 
 def draw_explanation(model: PathLike, images: Sequence[ImageInput], out: PathLike) -> None:
     """A row for each of one or two images, and for two a row of correspondences."""
-    require_suffix(out, ".png")
-    pixels, vectors, views = read_views(Path(model), images)
+    check_output(out, ".png")
+    pixels, vectors, views = read_views(model_file(model), images)
     panels: list[tuple[str, Pixels, Array | None]] = [("model input", pixels, None)]
     if "homography" in views:  # LFASM's maps line up with the rectified view
         pixels = rectify(pixels, views["homography"])

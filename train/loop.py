@@ -5,15 +5,18 @@ import math
 import sys
 import time
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
+from vreid_infer.backend import RUN_MODEL
 from vreid_infer.dataset import Dataset
-from vreid_infer.pipeline import collect, stream
-from vreid_infer.system import PathLike, thread_count
+from vreid_infer.files import PathLike, check_output
+from vreid_infer.pipeline import embed_all
+from vreid_infer.system import thread_count
 from vreid_infer.train.backend import TorchBackend
 from vreid_infer.train.batches import Batch, Batches
 from vreid_infer.train.checkpoint import create_network, load_checkpoint, save_checkpoint
@@ -43,6 +46,7 @@ def train(
 
     `workers` are loader processes: by default none on a CPU, and up to 8 for a GPU.
     """
+    check_output(Path(out, RUN_MODEL))
     data = data.for_training()
     with joined(device) as process:
         torch.manual_seed(recipe.seed)
@@ -64,7 +68,6 @@ def train(
         resuming = resume and run.state.exists()
         if not (resuming or overwrite):
             run.require_unused()
-        run.folder.mkdir(parents=True, exist_ok=True)
         learner = Learner(network, guide, batches.classes, recipe, process.device)
         history = run.restore(learner) if resuming else History()
         _Loop(learner, batches, data, run, history, process, provenance).finish(workers)
@@ -139,7 +142,7 @@ class _Loop:
             raise self._diverged("the weights are not finite")
         if validating and self.data.query:
             backend = TorchBackend(learner.result, str(self.process.device))
-            metrics = self.data.score(lambda paths: collect(stream(backend, paths), backend.info.dim))
+            metrics = self.data.score(lambda paths: embed_all(backend, paths))
             epoch = history.step / self.steps_per_epoch
             history.validations.append({"epoch": epoch, "mAP": metrics.mAP, "rank1": metrics.rank(1)})
             history.cmc = metrics.cmc[:CMC_RANKS].tolist()

@@ -8,7 +8,8 @@ from typing import Any
 import safetensors.torch
 from safetensors import SafetensorError, safe_open
 
-from vreid_infer.system import PathLike, write_file
+from vreid_infer.backend import RUN_MODEL
+from vreid_infer.files import PathLike, write_file
 from vreid_infer.train.learner import Learner
 
 STATE_VERSION = 1
@@ -27,7 +28,7 @@ class RunFolder:
 
     def __init__(self, folder: PathLike, settings: dict[str, Any]) -> None:
         self.folder, self._settings = Path(folder), settings
-        self.model = self.folder / "model.safetensors"
+        self.model = self.folder / RUN_MODEL
         self.state = self.folder / "resume.safetensors"
         self.curves = self.folder / "curves.png"
 
@@ -57,5 +58,5 @@ class RunFolder:
                     )
             learner.restore(safetensors.torch.load_file(self.state))
             return History(**record["history"])
-        except (SafetensorError, KeyError, json.JSONDecodeError) as error:
+        except (SafetensorError, LookupError, TypeError, RuntimeError, json.JSONDecodeError) as error:
             raise ValueError(f"{self.state}: damaged ({error}). Pass --overwrite to start again.") from error

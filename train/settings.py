@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
+from vreid_infer.checks import require_choice
+
 T = TypeVar("T")
 
 
@@ -12,9 +14,8 @@ def _option(default: T, text: str, *choices: T, only: str | None = None) -> T:
 
 def _check_choices(settings: Any) -> None:
     for option in fields(settings):
-        choices, value = option.metadata["choices"], getattr(settings, option.name)
-        if choices and value not in choices:
-            raise ValueError(f"expected {option.name} to be one of {choices}, got {value!r}")
+        if choices := option.metadata["choices"]:
+            require_choice(option.name, getattr(settings, option.name), choices)
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,14 @@ from pathlib import Path
 from typing import Protocol
 
 from vreid_infer.arrays import Pixels, Vectors
+from vreid_infer.files import MAX_MODEL_BYTES, PathLike, require_size
 from vreid_infer.gpu import driver
+from vreid_infer.gpu.engine_file import read_engine
 from vreid_infer.info import ModelInfo
 from vreid_infer.system import require_extra
 
+RUN_MODEL = "model.safetensors"
+BACKENDS = {".onnx": "onnxruntime", ".safetensors": "pytorch", ".engine": "tensorrt"}
 MAX_THREADS_IN_A_BATCH = 8  # on a CPU; more gain nothing
 
 
@@ -34,11 +38,27 @@ def parse_device(device: str) -> tuple[str, int]:
     return match[1] or match[2], int(match[3] or 0)
 
 
-def open_backend(path: Path, device: str, threads: int) -> Backend:
-    """Load a model file with the backend for its type."""
+def model_file(model: PathLike) -> Path:
+    """The file itself, or the checkpoint in a training run's folder."""
+    path = Path(model, RUN_MODEL) if Path(model).is_dir() else Path(model)
     if not path.is_file():
         raise FileNotFoundError(f"{path}: no such model file. Leave the model out to use the bundled one.")
-    kind, gpu = parse_device(device)
+    if path.suffix.lower() not in BACKENDS:
+        raise ValueError(
+            f"{path}: expected a .onnx, .engine or .safetensors model. Convert others with `vreid import`."
+        )
+    require_size(path, MAX_MODEL_BYTES, "a model")
+    return path
+
+
+def read_info(model: PathLike) -> ModelInfo:
+    path = model_file(model)
+    return read_engine(path).info if path.suffix.lower() == ".engine" else open_backend(path, "cpu", 1).info
+
+
+def open_backend(model: PathLike, device: str, threads: int) -> Backend:
+    """Load a model file with the backend for its type."""
+    path, (kind, gpu) = model_file(model), parse_device(device)
     suffix = path.suffix.lower()
     if suffix == ".onnx":
         return _open_onnx(path, kind, gpu, threads)
@@ -47,16 +67,11 @@ def open_backend(path: Path, device: str, threads: int) -> Backend:
         from vreid_infer.train.backend import open_checkpoint
 
         return open_checkpoint(path, device, threads)
-    if suffix == ".engine":
-        from vreid_infer.gpu.engine_file import read_engine
-        from vreid_infer.gpu.tensorrt_backend import TensorRTBackend
+    if kind == "cpu":
+        raise ValueError(f"{path}: an engine runs on a GPU only. Use the .onnx model on the CPU.")
+    from vreid_infer.gpu.tensorrt_backend import TensorRTBackend
 
-        if kind == "cpu":
-            raise ValueError(f"{path}: an engine runs on a GPU only. Use the .onnx model on the CPU.")
-        return TensorRTBackend(read_engine(path), gpu, threads)
-    raise ValueError(
-        f"{path}: expected a .onnx, .engine or .safetensors model from `vreid export` or `vreid train`"
-    )
+    return TensorRTBackend(read_engine(path), gpu, threads)
 
 
 def _open_onnx(path: Path, kind: str, gpu: int, threads: int) -> Backend:

@@ -1,22 +1,21 @@
 """Embeds many files into a folder of Parquet, here or on Ray Data, and loads that into a gallery."""
 
 import os
-import shutil
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from vreid_infer.embedder import Embedder
+from vreid_infer.files import PathLike, atomic_folder
 from vreid_infer.indexing import Outcome, stamp_of
 from vreid_infer.info import ModelInfo
 from vreid_infer.retrieval.gallery import Gallery
-from vreid_infer.system import PathLike, import_extra
+from vreid_infer.system import import_extra
 
 FORMAT_VERSION = 1  # of the Parquet columns
+COLUMNS = "key", "vector", "readable", "time", "stamp", "model", "format_version"
 FILES_PER_TASK, ROWS_PER_COMMIT, CORES_PER_WORKER = 512, 8192, 4
 
 
@@ -45,7 +44,7 @@ class EmbedFiles:
 
 def embed_here(files: Sequence[PathLike], out: PathLike, worker: EmbedFiles) -> None:
     parquet, keys = import_extra("pyarrow.parquet", "ray"), _keys(files)
-    with _new_folder(Path(out)) as folder:
+    with atomic_folder(out) as folder:
         for start in range(0, len(keys), ROWS_PER_COMMIT):
             parquet.write_table(
                 worker({"item": keys[start : start + ROWS_PER_COMMIT]}), folder / f"{start:012}.parquet"
@@ -79,29 +78,36 @@ def embed_on_ray(
         compute=data.ActorPoolStrategy(size=workers),
         **{"num_gpus": 1} if gpus else {"num_cpus": threads},
     )
-    with _new_folder(Path(out)) as folder:
+    with atomic_folder(out) as folder:
         embedded.write_parquet(str(folder), ray_remote_args={"num_cpus": 0})  # the workers hold every core
 
 
-def index_parquet(gallery: Gallery, source: Path, model: ModelInfo, camera: str | None = None) -> Outcome:
+def open_parquet(source: Path, model: ModelInfo) -> Any:
+    """The data set, if `model` made it."""
+    arrow = import_extra("pyarrow", "ray")
+    try:
+        table = import_extra("pyarrow.dataset", "ray").dataset(source, format="parquet")
+        makers = table.to_table(list(COLUMNS[-2:])).group_by(list(COLUMNS[-2:])).aggregate([]).to_pylist()
+        table.head(0, columns=list(COLUMNS))
+    except arrow.ArrowException as error:
+        reason = str(error).partition("\n")[0]
+        raise ValueError(
+            f"{source}: expected Parquet from `vreid embed`, got other or damaged data ({reason})"
+        ) from error
+    if versions := {maker["format_version"] for maker in makers} - {FORMAT_VERSION}:
+        raise ValueError(
+            f"{source}: expected format {FORMAT_VERSION}, got {versions.pop()}. Upgrade vreid-infer."
+        )
+    if others := {maker["model"] for maker in makers} - {model.fingerprint}:
+        raise ValueError(
+            f"{source}: expected vectors of the model {model.fingerprint}, got {others.pop()}. "
+            "Pass its --model."
+        )
+    return table
+
+
+def index_parquet(gallery: Gallery, table: Any, camera: str | None = None) -> Outcome:
     """Add the rows that are new or changed."""
-    table = import_extra("pyarrow.dataset", "ray").dataset(source, format="parquet")
-    if not {"key", "vector", "readable", "time", "stamp", "model", "format_version"} <= set(
-        table.schema.names
-    ):
-        raise ValueError(
-            f"{source}: expected Parquet from `vreid embed`, got the columns {table.schema.names}"
-        )
-    makers = (
-        table.to_table(["model", "format_version"])
-        .group_by(["model", "format_version"])
-        .aggregate([])
-        .to_pylist()
-    )
-    if makers != [{"model": model.fingerprint, "format_version": FORMAT_VERSION}]:
-        raise ValueError(
-            f"{source}: expected vectors of the model {model.fingerprint}, got {makers}. Pass its --model."
-        )
     stored, outcome = {item.key: item for item in gallery.items()}, Outcome()
     for batch in table.to_batches(batch_size=ROWS_PER_COMMIT):
         rows, fresh = batch.select(["key", "readable", "time", "stamp"]).to_pylist(), []
@@ -121,18 +127,3 @@ def _keys(files: Sequence[PathLike]) -> list[str]:
     if not files:
         raise ValueError("expected at least one file to embed")
     return list(dict.fromkeys(map(os.path.abspath, files)))
-
-
-@contextmanager
-def _new_folder(path: Path) -> Iterator[Path]:
-    """A temporary folder that becomes `path` only if the block succeeds."""
-    if path.exists():
-        raise FileExistsError(f"{path} exists. Remove it, or choose another name.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    holder = Path(tempfile.mkdtemp(prefix=".", dir=path.resolve().parent))
-    try:
-        (folder := holder / "parts").mkdir()
-        yield folder
-        folder.rename(path)
-    finally:
-        shutil.rmtree(holder)

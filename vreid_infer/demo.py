@@ -7,8 +7,8 @@ from PIL import Image, ImageDraw
 from vreid_infer.arrays import Pixels
 from vreid_infer.drawing import draw_vehicle
 from vreid_infer.embedder import Embedder
+from vreid_infer.files import PathLike, atomic_path
 from vreid_infer.retrieval.gallery import Gallery, Hits
-from vreid_infer.system import PathLike, atomic_path, require_suffix
 
 VEHICLES, QUERIES, MATCHES = 24, 6, 4
 TILE, CAPTION = 128, 18
@@ -32,7 +32,6 @@ def run_demo(embedder: Embedder) -> Demo:
 
 def draw_ranking(demo: Demo, path: PathLike) -> None:
     """Each query beside its matches, with the right one captioned in green."""
-    require_suffix(path, ".png")
     step = TILE + CAPTION
     sheet = Image.new("RGB", ((MATCHES + 1) * step, QUERIES * step), "white")
     pen = ImageDraw.Draw(sheet)

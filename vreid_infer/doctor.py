@@ -3,7 +3,6 @@
 import platform
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from importlib import metadata
 
 import numpy as np
 
@@ -13,16 +12,8 @@ from vreid_infer.embedder import Embedder
 from vreid_infer.gpu import driver, kernels
 from vreid_infer.gpu.plugin import find_nvcc, plugin_path
 from vreid_infer.gpu.tensorrt_backend import load_tensorrt, logger
+from vreid_infer.machine import PACKAGES, RUNTIMES, version_of
 from vreid_infer.system import install_hint
-
-PACKAGES = "vreid-infer", "numpy", "pillow", "onnx", "torch", "timm", "cuda-bindings", "tensorrt"
-RUNTIMES = (
-    "onnxruntime",
-    "onnxruntime-gpu",
-    "onnxruntime-openvino",
-    "onnxruntime-directml",
-    "onnxruntime-rocm",
-)
 
 
 @dataclass(frozen=True)
@@ -35,7 +26,7 @@ class Finding:
 def examine() -> Iterator[Finding]:
     yield Finding("Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}")
     for package in PACKAGES:
-        yield Finding(package, _version(package) or "not installed")
+        yield Finding(package, version_of(package) or "not installed")
     gpus = driver.gpu_count()
     yield _runtime_packages(gpus)
     yield Finding("image kernels", ", ".join(_native.instruction_sets()))
@@ -69,16 +60,16 @@ def _examine_gpu(gpu: int) -> Iterator[Finding]:
     name = f"cuda:{gpu}"
     yield _attempt(f"{name}, ONNX Runtime", lambda: _run_bundled(name), install_hint("gpu"))
     yield _attempt(f"{name}, our kernels", own_kernels, install_hint("gpu"))
-    if _version("tensorrt"):
+    if version_of("tensorrt"):
         yield _attempt(f"{name}, TensorRT", tensorrt, install_hint("tensorrt"))
-    if _version("torch"):
+    if version_of("torch"):
         yield _attempt(
             f"{name}, PyTorch", pytorch, "Install a CUDA build: pip install --force-reinstall torch"
         )
 
 
 def _runtime_packages(gpus: int) -> Finding:
-    found = {name: version for name in RUNTIMES if (version := _version(name))}
+    found = {name: version for name in RUNTIMES if (version := version_of(name))}
     text = ", ".join(f"{name} {version}" for name, version in found.items()) or "not installed"
     wanted = "onnxruntime-gpu" if gpus or "onnxruntime-gpu" in found else "onnxruntime"
     cure = (f"pip uninstall -y {' '.join(found)} && " if found else "") + f"pip install {wanted}"
@@ -102,10 +93,3 @@ def _attempt(subject: str, check: Callable[[], str], cure: str) -> Finding:
         return Finding(subject, check())
     except Exception as error:  # whatever goes wrong is the finding
         return Finding(subject, " ".join(str(error).split()), cure)
-
-
-def _version(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None

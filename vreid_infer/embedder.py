@@ -10,13 +10,15 @@ from typing import Any, Literal
 from vreid_infer.arrays import Vectors
 from vreid_infer.backend import Backend, open_backend
 from vreid_infer.boxes import Boxes, crop_boxes
+from vreid_infer.checks import require_choice
+from vreid_infer.files import PathLike
 from vreid_infer.gpu.buckets import CroppingBackend
 from vreid_infer.gpu.frames import GpuArray, device_image
 from vreid_infer.images import Color, ImageInput, each_image, is_bgr, load
 from vreid_infer.info import ModelInfo
 from vreid_infer.merging import MergingBackend
 from vreid_infer.pipeline import collect, embed_on_device, stream
-from vreid_infer.system import PathLike, thread_count
+from vreid_infer.system import thread_count
 
 BUNDLED_MODEL = Path(__file__).with_name("bundled.onnx")
 OnError = Literal["raise", "nan"]
@@ -112,16 +114,13 @@ class Embedder:
     def __setstate__(self, state: tuple[tuple[Any, ...], str | None]) -> None:
         self._arguments, fingerprint = state
         path, device, threads, wait, capacity = self._arguments
-        opened = open_backend(Path(path or BUNDLED_MODEL), device, thread_count(threads))
+        opened = open_backend(path or BUNDLED_MODEL, device, thread_count(threads))
         if fingerprint not in (None, opened.info.fingerprint):
             raise ValueError(
                 f"{path or 'the bundled model'}: is no longer the model {fingerprint}. Make a new Embedder."
             )
-        self._opened, self._serving = (
-            opened,
-            opened if wait is None else MergingBackend(opened, wait, capacity),
-        )
-        self._process = os.getpid()
+        self._serving = opened if wait is None else MergingBackend(opened, wait, capacity)
+        self._opened, self._process = opened, os.getpid()
 
     def __repr__(self) -> str:
         info = self.info
@@ -129,6 +128,5 @@ class Embedder:
 
 
 def _tolerant(on_error: OnError) -> bool:
-    if on_error not in ("raise", "nan"):
-        raise ValueError(f"on_error must be 'raise' or 'nan', got {on_error!r}")
+    require_choice("on_error", on_error, ("raise", "nan"))
     return on_error == "nan"

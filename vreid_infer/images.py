@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from vreid_infer import _native
 from vreid_infer.arrays import Pixels
-from vreid_infer.system import PathLike
+from vreid_infer.checks import require_choice
+from vreid_infer.files import PathLike
 
 ImageInput = PathLike | bytes | bytearray | memoryview | Image.Image | np.ndarray[Any, Any]
 Color = Literal["bgr", "rgb"]
@@ -30,8 +32,7 @@ class ImageError(ValueError):
 
 
 def is_bgr(color: Color) -> bool:
-    if color not in ("bgr", "rgb"):
-        raise ValueError(f"color must be 'bgr' or 'rgb', got {color!r}")
+    require_choice("color", color, ("bgr", "rgb"))
     return color == "bgr"
 
 
@@ -73,11 +74,7 @@ def three_channels(array: np.ndarray[Any, Any]) -> Pixels:
             "Scale it to 0..255 and call .astype('uint8')."
         )
     shape, strides = colour_layout(array.shape, array.strides)
-    return (
-        array
-        if shape == array.shape
-        else np.lib.stride_tricks.as_strided(array, shape, strides, writeable=False)
-    )
+    return array if shape == array.shape else as_strided(array, shape, strides, writeable=False)
 
 
 def colour_layout(

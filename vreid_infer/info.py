@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from vreid_infer.arrays import MAX_DIM
-from vreid_infer.conventions import PRESETS
+from vreid_infer.checks import BAD_RECORD, require_choice, require_number
+from vreid_infer.conventions import FLOAT_TARGETS, PRESETS
 from vreid_infer.thresholds import Calibration
 
 FORMAT_VERSION = 1
@@ -14,7 +15,13 @@ METADATA_KEY = "vreid_infer"
 INPUT, OUTPUT = "images", "vectors"  # in ONNX graphs and engines
 VIEW_PREFIX = "view:"  # marks the inner tensors that `vreid explain` draws
 RESIZE_FILTERS = "bilinear", "bicubic", "opencv"
-MIN_SIZE, MAX_SIZE = 32, 2048
+PRECISIONS = "fp32", "fp16", "int8"
+MIN_SIZE, MAX_SIZE, MAX_BATCH = 32, 2048, 1024
+_KINDS = {
+    str: ("architecture", "fingerprint"),
+    bool: ("retinex_in_graph", "plugin"),
+    dict: ("options", "provenance"),
+}
 
 
 @dataclass(frozen=True)
@@ -46,9 +53,7 @@ class ModelInfo:
     dim: int
     retinex: Retinex | None
     options: dict[str, Any] = field(default_factory=dict, hash=False)  # the architecture's switches
-    resize: str = (
-        "bilinear"  # or "bicubic", both as in Pillow; or "opencv", its bilinear without antialiasing
-    )
+    resize: str = "bilinear"  # or "bicubic", both Pillow's; or "opencv", bilinear without antialiasing
     # ImageNet's, but equal across the channels, so that INT8 models take the pixels without rounding.
     mean: tuple[float, float, float] = (114.0, 114.0, 114.0)
     std: tuple[float, float, float] = (58.0, 58.0, 58.0)
@@ -63,14 +68,28 @@ class ModelInfo:
     provenance: dict[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
-        if not all(isinstance(side, int) and MIN_SIZE <= side <= MAX_SIZE for side in self.shape[:2]):
-            raise ValueError(
-                f"expected an input size of {MIN_SIZE} to {MAX_SIZE} pixels, got {self.shape[:2]}"
-            )
-        if not (isinstance(self.dim, int) and 1 <= self.dim <= MAX_DIM):
-            raise ValueError(f"expected a vector length of 1 to {MAX_DIM}, got {self.dim!r}")
-        if self.resize not in RESIZE_FILTERS:
-            raise ValueError(f"expected a resize filter of {RESIZE_FILTERS}, got {self.resize!r}")
+        for side in self.size, self.size if self.height is None else self.height:
+            require_number("the input size", side, MIN_SIZE, MAX_SIZE, whole=True)
+        require_number("the vector length", self.dim, 1, MAX_DIM, whole=True)
+        if self.fixed_batch is not None:
+            require_number("the fixed batch size", self.fixed_batch, 1, MAX_BATCH, whole=True)
+        for _, mean, std in zip("RGB", self.mean, self.std, strict=True):
+            require_number("the mean", mean, -1e6, 1e6)
+            require_number("the deviation", std, 1e-6, 1e6)
+        require_choice("the resize filter", self.resize, RESIZE_FILTERS)
+        require_choice("the precision", self.precision, PRECISIONS)
+        require_choice("the target", self.target, ("onnxruntime", "tensorrt", *FLOAT_TARGETS))
+        for kind, names in _KINDS.items():
+            for name in names:
+                if not isinstance(getattr(self, name), kind):
+                    raise ValueError(
+                        f"expected {name} to be a {kind.__name__}, got {getattr(self, name)!r:.60}"
+                    )
+
+    @property
+    def convertible(self) -> bool:
+        """Whether exports can start from it. Any other file can only become an engine or a host's folder."""
+        return self.target == "onnxruntime" and self.precision != "int8" and not self.retinex_in_graph
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -101,10 +120,10 @@ class ModelInfo:
             if version == FORMAT_VERSION:
                 if (retinex := fields["retinex"]) is not None:
                     fields["retinex"] = Retinex(**{**retinex, "sigmas": tuple(retinex["sigmas"])})
-                if calibration := fields.get("calibration"):
+                if (calibration := fields.get("calibration")) is not None:
                     fields["calibration"] = Calibration.from_fields(calibration)
                 return cls(**{**fields, "mean": tuple(fields["mean"]), "std": tuple(fields["std"])})
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except BAD_RECORD as error:
             raise ValueError(f"{source}: damaged model record ({error}). Export or copy it again.") from error
         raise ValueError(
             f"{source}: expected model format {FORMAT_VERSION}, got {version!r}. Upgrade vreid-infer."

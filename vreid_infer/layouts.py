@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from vreid_infer.dataset import Dataset, Sample
+from vreid_infer.files import PathLike
 from vreid_infer.images import find_images
 from vreid_infer.manifest import read_manifest
 from vreid_infer.public_sets import read_benchmark
-from vreid_infer.system import PathLike
 
 MANIFEST_NAME = "manifest.csv"
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from vreid_infer.dataset import Dataset, Sample
+from vreid_infer.files import read_text
 
-MAX_BYTES = 2**30
 COLUMNS = ("path", "id", "camera", "split")
 SPLITS = ("train", "query", "gallery")
 HEADER_WITHIN = 50  # rows
@@ -23,6 +23,8 @@ def read_manifest(file: Path) -> Dataset:
         where = f"{file}, line {line}"
         if not row["path"] or not row["id"]:
             raise ValueError(f"{where}: expected a path and an id, got {row['path']!r} and {row['id']!r}")
+        if "\0" in row["path"]:
+            raise ValueError(f"{where}: expected a path, got {row['path']!r}. Save the file as 'CSV UTF-8'.")
         split = row.get("split", "").lower()
         if "split" in row and split not in SPLITS:
             raise ValueError(f"{where}: expected the split train, query or gallery, got {row['split']!r}")
@@ -37,18 +39,6 @@ def read_manifest(file: Path) -> Dataset:
     if bool(splits["query"]) != bool(splits["gallery"]):
         raise ValueError(f"{file}: expected both query and gallery rows or neither, got only one kind")
     return Dataset(splits["train"], splits["query"], splits["gallery"], splits[""])
-
-
-def read_text(file: Path) -> str:
-    """The text of a list of images."""
-    if file.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{file}: expected a list of at most 1 GiB. Split it.")
-    try:
-        return file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(
-            f"{file}: expected text in UTF-8. In a spreadsheet, save it as 'CSV UTF-8'."
-        ) from error
 
 
 def _rows(file: Path) -> Iterator[tuple[int, dict[str, str]]]:

@@ -11,9 +11,9 @@ import onnxruntime as ort
 from vreid_infer.arrays import Pixels, Vectors
 from vreid_infer.backend import MAX_THREADS_IN_A_BATCH
 from vreid_infer.conventions import FLOAT_TARGETS
+from vreid_infer.files import MAX_MODEL_BYTES, require_size
 from vreid_infer.info import INPUT, OUTPUT, ModelInfo
 
-MAX_MODEL_BYTES = 2**31  # the limit of the ONNX format
 BATCH_PIXELS = 2**16  # larger batches push the feature maps out of the cache
 
 
@@ -25,8 +25,7 @@ class OnnxFile:
 
     @classmethod
     def read(cls, path: Path) -> "OnnxFile":
-        if path.stat().st_size > MAX_MODEL_BYTES:
-            raise ValueError(f"{path}: expected a model of at most 2 GiB")
+        require_size(path, MAX_MODEL_BYTES, "a model")
         return cls(path.read_bytes(), path)
 
     def open(self, threads: int, provider: Any = "CPUExecutionProvider", integer_kernels: bool = True) -> Any:

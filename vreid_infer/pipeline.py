@@ -93,6 +93,10 @@ def embed_on_device(
         yield _checked(lambda: backend.run_crops(usable, bgr), errors, 0, "box", tolerant)
 
 
+def embed_all(backend: Backend, items: Iterable[Item]) -> Vectors:
+    return collect(stream(backend, items), backend.info.dim)
+
+
 def collect(blocks: Iterable[Vectors], dim: int) -> Vectors:
     """The blocks as one array."""
     rows = bytearray()  # grows in place; concatenating would hold every row twice

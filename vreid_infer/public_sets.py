@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from vreid_infer.dataset import Dataset, Sample
+from vreid_infer.files import read_text
 from vreid_infer.images import find_images
-from vreid_infer.manifest import read_text
 
 SIZES = ("small", "medium", "large")
 

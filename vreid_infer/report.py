@@ -14,12 +14,13 @@ import numpy as np
 
 from vreid_infer.arrays import Vectors
 from vreid_infer.dataset import Dataset
+from vreid_infer.files import PathLike, write_file
 from vreid_infer.images import ImageError, thumbnail
 from vreid_infer.retrieval.gallery import Hits
 from vreid_infer.retrieval.metrics import Metrics
 from vreid_infer.retrieval.nearest import nearest_rows
 from vreid_infer.retrieval.reranking import rerank
-from vreid_infer.system import PathLike, format_time, thread_count, write_file
+from vreid_infer.system import format_time, thread_count
 
 MAX_QUERIES, MAX_MATCHES = 200, 50
 EVALUATION_MATCHES, CMC_RANKS, ROC_DECADES = 10, 20, 4

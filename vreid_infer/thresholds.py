@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from vreid_infer.arrays import Indices
+from vreid_infer.checks import require_number
 
 MIN_PAIRS = 1000
 MIN_ABOVE = 10  # pairs that must lie above a score for their share to count as measured
@@ -23,6 +24,15 @@ class Calibration:
     shares: tuple[float, ...]  # of wrong pairs, falling,
     scores: tuple[float, ...]  # that score above these
     tail: float  # beyond them, atanh(score) rises by this for each factor e in the share
+
+    def __post_init__(self) -> None:
+        require_number("the false-match rate", self.false_match_rate, 1e-12, 1 - 1e-12)
+        require_number("the tail", self.tail, -1e-9, 100)
+        for share, score in zip(self.shares, self.scores, strict=True):
+            require_number("a share", share, 1e-30, 1 + 1e-9)
+            require_number("a score", score, -1 + 1e-9, 1)
+        if not self.shares or np.any(np.diff(self.shares) > 0) or np.any(np.diff(self.scores) < 0):
+            raise ValueError("expected falling shares with rising scores")
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> "Calibration":

@@ -7,9 +7,10 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from vreid_infer.manifest import read_text
+from vreid_infer.files import read_text
 
 COLUMNS = "frame, id, left, top, width, height"
+MAX_NUMBER = 1e15  # beyond it, floats would merge neighbouring ids
 
 
 class Sighting(NamedTuple):
@@ -21,7 +22,10 @@ def read_tracks(file: Path, first_frame: int = 1) -> dict[int, list[Sighting]]:
     """Each track's boxes in frame order. `first_frame` is the file's number for the first frame."""
     tracks: dict[int, dict[int, Sighting]] = defaultdict(dict)
     for number, line in enumerate(read_text(file).splitlines(), 1):
-        where, cells = f"{file}, line {number}", _cells(line)
+        where, cells = (
+            f"{file}, line {number}",
+            _cells(line.replace("\0", "?")),
+        )  # Python 3.10's csv refuses NUL
         if not any(cells) or not (tracks or re.match(r"[-+\d]", cells[0])):
             continue  # an empty row, a title or a header
         try:
@@ -30,6 +34,8 @@ def read_tracks(file: Path, first_frame: int = 1) -> dict[int, list[Sighting]]:
                 raise ValueError
         except ValueError:
             raise ValueError(f"{where}: expected {COLUMNS}, got {line[:60]!r}") from None
+        if max(map(abs, values)) > MAX_NUMBER:
+            raise ValueError(f"{where}: expected numbers up to {MAX_NUMBER:.0e}, got {line[:60]!r}")
         if track < 0:
             raise ValueError(
                 f"{where}: expected a track id, got {track:g}. Run a tracker on these detections first."

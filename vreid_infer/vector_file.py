@@ -1,12 +1,10 @@
 """The .npz file of `vreid embed`: vectors, their keys and the record of the model that made them."""
 
-import zipfile
-
 import numpy as np
 
 from vreid_infer.arrays import Vectors
+from vreid_infer.files import PathLike, atomic_path
 from vreid_infer.info import METADATA_KEY, ModelInfo
-from vreid_infer.system import PathLike, atomic_path
 
 
 def write_vectors(path: PathLike, keys: list[str], vectors: Vectors, model: ModelInfo) -> None:
@@ -19,7 +17,11 @@ def read_vectors(path: PathLike, model: ModelInfo) -> tuple[list[str], Vectors]:
     try:
         with open(path, "rb") as file, np.load(file, allow_pickle=False) as arrays:
             keys, vectors, record = arrays["keys"].tolist(), arrays["vectors"], str(arrays["model"])
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        if not (isinstance(keys, list) and {*map(type, keys)} <= {str} and vectors.shape[:1] == (len(keys),)):
+            raise ValueError
+    except (FileNotFoundError, PermissionError, MemoryError):
+        raise
+    except Exception as error:  # zipfile and NumPy's header parser raise many types
         raise ValueError(f"{path}: expected a file from `vreid embed`, got other or damaged data") from error
     maker = ModelInfo.from_metadata({METADATA_KEY: record}, path)
     if maker.fingerprint != model.fingerprint:

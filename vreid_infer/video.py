@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
@@ -19,40 +20,60 @@ from vreid_infer.tracks import Sighting, read_tracks
 CROPS_PER_TRACK = 16
 
 
+class Footage:
+    """A video and its tracks, both checked. By default it ends at its file's modification time."""
+
+    def __init__(
+        self,
+        video: Path,
+        tracks_file: Path,
+        camera: str | None = None,
+        start: float | None = None,
+        first_frame: int = 1,
+    ) -> None:
+        self.video, self.tracks_file, self.camera = video, tracks_file, camera or video.stem
+        self.tracks, self.path = read_tracks(tracks_file, first_frame), os.path.abspath(video)
+        self.stamp = (
+            f"{stamp_of(video.stat())} {stamp_of(tracks_file.stat())} {self.camera} {start} {first_frame}"
+        )
+        with self.opened() as capture:
+            self.rate, frames = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
+        self.start = video.stat().st_mtime - frames / self.rate if start is None else start
+
+    @contextmanager
+    def opened(self) -> Iterator[cv2.VideoCapture]:
+        capture = cv2.VideoCapture(self.path)
+        try:
+            if not capture.isOpened() or not capture.get(cv2.CAP_PROP_FPS) > 0:
+                raise ValueError(f"{self.video}: expected a video that OpenCV can read. Convert it to MP4.")
+            yield capture
+        finally:
+            capture.release()
+
+
 def index_video(
     gallery: Gallery,
     embedder: Embedder,
-    video: Path,
-    tracks_file: Path,
-    camera: str | None = None,
-    start: float | None = None,
-    first_frame: int = 1,
+    footage: Footage,
     progress: Callable[[int], object] = lambda count: None,
 ) -> Outcome:
-    """Store each track as PATH#ID, replacing what an earlier run stored for this video.
-
-    `start` is the first frame's time; by default the video ends at its file's modification time.
-    """
-    path, camera, tracks = os.path.abspath(video), camera or video.stem, read_tracks(tracks_file, first_frame)
-    stamp = f"{stamp_of(video.stat())} {stamp_of(tracks_file.stat())} {camera} {start} {first_frame}"
+    """Store each track as PATH#ID, replacing what an earlier run stored for this video."""
+    path, tracks, stamp = footage.path, footage.tracks, footage.stamp
     earlier = {item.key: item.stamp for item in gallery.items() if item.key.rpartition("#")[0] == path}
     if set(earlier.values()) == {stamp}:
         return Outcome(unchanged=len(earlier))
-    capture = cv2.VideoCapture(path)
-    try:
-        if not capture.isOpened() or not (rate := capture.get(cv2.CAP_PROP_FPS)) > 0:
-            raise ValueError(f"{video}: expected a video that OpenCV can read. Convert it to MP4.")
-        if start is None:
-            start = video.stat().st_mtime - capture.get(cv2.CAP_PROP_FRAME_COUNT) / rate
-        sums, pictures = _pool(embedder, _crops(capture, tracks, video, progress))
-    finally:
-        capture.release()
+    with footage.opened() as capture:
+        sums, pictures = _pool(embedder, _crops(capture, tracks, footage.video, progress))
     if not sums:
-        raise ValueError(f"{tracks_file}: none of its boxes lies inside the frames of {video}")
+        raise ValueError(
+            f"{footage.tracks_file}: none of its boxes lies inside the frames of {footage.video}"
+        )
     keys = {track: f"{path}#{track}" for track in tracks if track in sums}
-    times = [start + tracks[track][0].frame / rate for track in keys]
-    labels = {"stamps": [stamp] * len(keys), "thumbnails": [pictures[track] for track in keys]}
-    gallery.add([sums[track] for track in keys], keys.values(), camera, times, replace=True, **labels)  # type: ignore[arg-type]
+    times = [footage.start + tracks[track][0].frame / footage.rate for track in keys]
+    vectors, thumbnails = [sums[track] for track in keys], [pictures[track] for track in keys]
+    gallery.add(
+        vectors, keys.values(), footage.camera, times, stamps=stamp, thumbnails=thumbnails, replace=True
+    )
     gallery.remove(earlier.keys() - keys.values())  # last, so that a failed add loses nothing
     replaced = len(earlier.keys() & keys.values())
     outside = [Path(f"{path}#{track}") for track in tracks if track not in sums]

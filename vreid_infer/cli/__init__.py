@@ -7,7 +7,16 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from vreid_infer.cli import building, importing, machine, searching, serving
+from vreid_infer.cli import (
+    benchmarking,
+    building,
+    calibrating,
+    importing,
+    indexing,
+    machine,
+    searching,
+    serving,
+)
 from vreid_infer.cli.common import printable
 
 USER_ERRORS = (ValueError, OSError, RuntimeError, ImportError, FloatingPointError)
@@ -21,7 +30,7 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="vreid", description="Vehicle re-identification: train, export, embed and rank.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for group in searching, serving, building, importing, machine:
+    for group in searching, indexing, calibrating, serving, benchmarking, building, importing, machine:
         group.add_commands(commands.add_parser)
     args = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -35,6 +44,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print(f"vreid {args.command}: interrupted", file=sys.stderr)
         return 130
+    except MemoryError:
+        print(f"vreid {args.command}: out of memory. Give it less at a time.", file=sys.stderr)
+        return 1
     except USER_ERRORS as error:
         if os.environ.get("VREID_TRACEBACK"):
             raise

@@ -1,4 +1,4 @@
-"""The commands that need an extra: train, export and explain. They import it only when they run."""
+"""The commands that make and inspect models: train, export and explain."""
 
 import sys
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
@@ -6,15 +6,15 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from vreid_infer.cli.common import DATA_HELP, AddCommand, add_subset, command, image_files, positive
+from vreid_infer.cli.common import DATA_HELP, AddCommand, add_subset, command, positive, typical_crops
 from vreid_infer.embedder import BUNDLED_MODEL
-from vreid_infer.layouts import read_dataset, read_listed
-from vreid_infer.system import import_extra, require_extra
+from vreid_infer.export.targets import TARGETS
+from vreid_infer.info import PRECISIONS
+from vreid_infer.layouts import read_dataset
+from vreid_infer.system import require_extra
 from vreid_infer.train.recipes import MODELS, RECIPES, resolve
 from vreid_infer.train.settings import Architecture, Recipe
 
-TARGETS = "onnxruntime", "tensorrt", "triton", "triton-tensorrt", "deepstream", "boxmot", "ultralytics"
-PRECISIONS = "fp32", "fp16", "int8"
 SOURCE_HELP = "a checkpoint, a training run's folder or our ONNX (default: the bundled model)"
 
 
@@ -96,17 +96,13 @@ def train(args: Namespace) -> None:
 
 def export(args: Namespace) -> None:
     """Convert a model to ONNX, an engine or a host's folder, and keep the result if it agrees."""
-    crops = []
-    if args.calibration:
-        data = read_listed(args.calibration)
-        listed = data and ([*data.train, *data.unsplit] or data.samples())
-        crops = [sample.path for sample in listed] if listed else image_files([args.calibration])
-    import_extra("onnx", "export")
     from vreid_infer.export import convert
 
-    source = args.source / "model.safetensors" if args.source.is_dir() else args.source
+    crops = typical_crops(args.calibration) if args.calibration else []
     options = ("target", "precision", "plugin", "graph_retinex", "max_batch", "device")
-    parity = convert.export(source, args.out, crops=crops, **{name: getattr(args, name) for name in options})
+    parity = convert.export(
+        args.source, args.out, crops=crops, **{name: getattr(args, name) for name in options}
+    )
     checked = f"{parity.crops} {'crops' if crops else 'drawn vehicles'}"
     cosines = f"mean {parity.mean:.5f}, worst {parity.worst:.5f}"
     print(f"wrote {args.out}; cosine to the source on {checked}: {cosines}", file=sys.stderr)

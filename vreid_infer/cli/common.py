@@ -4,6 +4,8 @@ import argparse
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +14,14 @@ import numpy as np
 from vreid_infer.arrays import Vectors
 from vreid_infer.embedder import Embedder, OnError
 from vreid_infer.images import find_images
+from vreid_infer.layouts import read_listed
 from vreid_infer.pipeline import collect
 from vreid_infer.retrieval.gallery import Hits
 from vreid_infer.system import format_time
 
 AddCommand = Callable[..., argparse.ArgumentParser]
 DATA_HELP = "a manifest, a public benchmark or a folder of vehicle folders"
+MANIFEST_SUFFIXES = ".csv", ".tsv", ".txt"
 PROGRESS_FROM = 500  # images
 
 
@@ -38,6 +42,15 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def moment(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"expected a time such as 2026-05-01 or 2026-05-01T08:30, got {text!r}"
+        ) from None
+
+
 def printable(text: str) -> str:
     """Escapes control characters, so that a file name cannot drive the terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
@@ -56,10 +69,21 @@ def image_files(inputs: Iterable[Path]) -> list[Path]:
     return list(dict.fromkeys(files))
 
 
+def typical_crops(source: Path) -> list[Path]:
+    """A data set's training images, or else all of them."""
+    data = read_listed(source)
+    listed = data and ([*data.train, *data.unsplit] or data.samples())
+    return [sample.path for sample in listed] if listed else image_files([source])
+
+
 def embed_files(embedder: Embedder, files: Sequence[Path], on_error: OnError = "raise") -> Vectors:
-    blocks = embedder.embed_stream(files, on_error=on_error)
-    shown = len(files) >= PROGRESS_FROM and sys.stderr.isatty()
-    return collect(_with_progress(blocks, len(files)) if shown else blocks, embedder.info.dim)
+    def blocks() -> Iterator[Vectors]:
+        with progress_bar("embed", "image", len(files)) as advance:
+            for block in embedder.embed_stream(files, on_error=on_error):
+                advance(len(block))
+                yield block
+
+    return collect(blocks(), embedder.info.dim)
 
 
 def embed_named(
@@ -76,19 +100,22 @@ def embed_named(
     return names, vectors if good.all() else vectors[good]
 
 
-def _with_progress(blocks: Iterable[Vectors], total: int) -> Iterator[Vectors]:
+@contextmanager
+def progress_bar(name: str, unit: str, total: int | None = None) -> Iterator[Callable[[int], object]]:
+    """Shown on a terminal, for work that is long enough to watch."""
+    if not sys.stderr.isatty() or (total is not None and total < PROGRESS_FROM):
+        yield lambda count: None
+        return
     from tqdm import tqdm
 
-    with tqdm(total=total, desc="embed", unit="image", leave=False) as bar:
-        for block in blocks:
-            bar.update(len(block))
-            yield block
+    with tqdm(total=total, desc=name, unit=unit, leave=False) as bar:
+        yield bar.update
 
 
 def with_model(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     group = parser.add_argument_group("model")
     group.add_argument(
-        "--model", type=Path, help="a .onnx, .engine or .safetensors file (default: the bundled model)"
+        "--model", type=Path, help="a model file or a training run's folder (default: the bundled model)"
     )
     group.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
     group.add_argument("--threads", type=positive, help="cores to use (default: all)")

@@ -8,7 +8,7 @@ from pathlib import Path
 from vreid_infer.cli.common import AddCommand, command, positive
 from vreid_infer.conventions import PRESETS, Convention, Triple
 from vreid_infer.info import RESIZE_FILTERS
-from vreid_infer.system import import_extra, require_extra
+from vreid_infer.system import require_extra
 
 
 def add_commands(add: AddCommand) -> None:
@@ -41,7 +41,6 @@ def import_model(args: Namespace) -> None:
             )
         if args.gem_power is not None:
             raise ValueError("--gem-power applies to checkpoints only. Leave it out.")
-        import_extra("onnx", "export")
         from vreid_infer.export.import_onnx import import_onnx
 
         preset = PRESETS.get(args.preset, Convention())

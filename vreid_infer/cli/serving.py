@@ -18,8 +18,8 @@ from vreid_infer.cli.common import (
     print_hits,
     with_model,
 )
+from vreid_infer.files import check_output
 from vreid_infer.layouts import read_dataset
-from vreid_infer.system import require_suffix
 from vreid_infer.vector_file import write_vectors
 
 AP_FORMULAS = {"mean": "mean of the precisions at the matches", "trapezoid": "trapezoid area"}
@@ -51,13 +51,13 @@ def add_commands(add: AddCommand) -> None:
 def embed(args: Namespace) -> None:
     """Write the vectors of images to a .npz file, or to a folder of Parquet."""
     if args.ray:
-        require_suffix(args.out, ".parquet")
+        check_output(args.out, ".parquet")
         return embed_on_ray(image_files(args.inputs), args.out, args.model, args.threads)
     if args.out.suffix.lower() == ".parquet":
         return embed_here(
             image_files(args.inputs), args.out, EmbedFiles(args.model, args.device, args.threads)
         )
-    require_suffix(args.out, ".npz")
+    check_output(args.out, ".npz")
     embedder = open_embedder(args)
     keys, vectors = embed_named(embedder, image_files(args.inputs), args.skip_unreadable)
     write_vectors(args.out, keys, vectors, embedder.info)
@@ -67,7 +67,7 @@ def embed(args: Namespace) -> None:
 def evaluate(args: Namespace) -> None:
     """Measure mAP and Rank-k on labelled images."""
     if args.html:
-        require_suffix(args.html, ".html")
+        check_output(args.html, ".html")
     data, embedder = read_dataset(args.data, args.subset).for_evaluation(), open_embedder(args)
     vectors = data.embed(lambda files: embed_files(embedder, files))
     metrics = data.evaluate(*vectors, args.ap, args.rerank)
@@ -82,31 +82,24 @@ def evaluate(args: Namespace) -> None:
         f"AP: {AP_FORMULAS[args.ap]}",
     ]
     names = "mAP", "mAP_mean", "mAP_trapezoid", "mINP", "auc", "queries", "skipped", "junk", "ap"
-    figures = {name: getattr(metrics, name) for name in names} | {
-        f"rank{k}": share for k, share in ranks.items()
-    }
-    print(
-        json.dumps(figures | {"gallery": len(metrics.cmc), "protocol": protocol})
-        if args.json
-        else "\n".join(lines)
-    )
+    figures = {name: getattr(metrics, name) for name in names}
+    figures |= {f"rank{k}": share for k, share in ranks.items()}
+    figures |= {"gallery": len(metrics.cmc), "protocol": protocol}
+    print(json.dumps(figures) if args.json else "\n".join(lines))
     if args.html:
         from vreid_infer.report import evaluation_rankings, write_report
 
         rows = evaluation_rankings(data, *vectors, args.rerank)
-        write_report(
-            args.html,
-            f"Evaluation of {args.data.name}",
-            [*lines, "The worst queries come first."],
-            rows,
-            metrics,
-        )
+        notes = [*lines, "The worst queries come first."]
+        write_report(args.html, f"Evaluation of {args.data.name}", notes, rows, metrics)
 
 
 def demo(args: Namespace) -> None:
     """Draw some vehicles, and find each again from another camera."""
     from vreid_infer.demo import draw_ranking, run_demo
 
+    if args.out:
+        check_output(args.out, ".png")
     result = run_demo(open_embedder(args))
     print_hits([f"{key} from camera A" for key in result.queries], result.hits, as_json=False)
     right = sum(found[0] == key for key, found in zip(result.queries, result.hits.keys, strict=True))

@@ -5,8 +5,9 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from vreid_infer.info import METADATA_KEY, ModelInfo
-from vreid_infer.system import atomic_path
+from vreid_infer.checks import BAD_RECORD, require_number
+from vreid_infer.files import read_text, write_files
+from vreid_infer.info import MAX_BATCH, METADATA_KEY, ModelInfo
 
 REBUILD = "Rebuild it on this machine: vreid export MODEL.onnx -o MODEL.engine"
 
@@ -38,9 +39,7 @@ def write_engine(engine: Engine, path: Path) -> None:
         "max_batch": engine.max_batch,
         "sha256": hashlib.sha256(engine.plan).hexdigest(),
     }
-    with atomic_path(_companion(path)) as companion, atomic_path(path) as plan:
-        companion.write_text(json.dumps(record, indent=1))
-        plan.write_bytes(engine.plan)
+    write_files({_companion(path): json.dumps(record, indent=1).encode(), path: engine.plan})
 
 
 def read_engine(path: Path) -> Engine:
@@ -50,10 +49,11 @@ def read_engine(path: Path) -> Engine:
             f"{path}: expected its record in {companion.name}. Copy both files, or rebuild it."
         )
     try:
-        record = json.loads(companion.read_bytes())
+        record = json.loads(read_text(companion))
         metadata, checksum = {METADATA_KEY: record[METADATA_KEY]}, record["sha256"]
-        platform, max_batch = Platform(**record["platform"]), int(record["max_batch"])
-    except (ValueError, KeyError, TypeError) as error:
+        platform, max_batch = Platform(**record["platform"]), record["max_batch"]
+        require_number("max_batch", max_batch, 1, MAX_BATCH, whole=True)
+    except BAD_RECORD as error:
         raise ValueError(f"{companion}: damaged ({error}). {REBUILD}") from error
     info, plan = ModelInfo.from_metadata(metadata, companion), path.read_bytes()
     if hashlib.sha256(plan).hexdigest() != checksum:

@@ -8,9 +8,10 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from vreid_infer.files import atomic_path
 from vreid_infer.gpu import driver
 from vreid_infer.gpu.kernels import SOURCES
-from vreid_infer.system import atomic_path, cache_folder
+from vreid_infer.system import cache_folder
 
 PLUGIN_NAME, PLUGIN_VERSION = "VreidPerspective", "1"
 _loading = threading.Lock()

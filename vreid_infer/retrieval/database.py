@@ -7,8 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+from vreid_infer.files import check_output
+
 APPLICATION_ID, FORMAT_VERSION = 0x56524944, 1  # "VRID"
 WAIT_SECONDS = 60.0
+PRAGMAS = "page_size = 16384", "synchronous = FULL", "secure_delete = ON", "journal_size_limit = 67108864"
 SCHEMA = (
     "CREATE TABLE settings (name TEXT PRIMARY KEY, value)",
     "CREATE TABLE cameras (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE)",
@@ -32,6 +35,9 @@ class Database:
         self._idle: list[sqlite3.Connection] = []
         self._writing, self._process, self._closed = threading.Lock(), os.getpid(), False
         if path:
+            if path.is_dir():
+                raise IsADirectoryError(f"{path}: expected a gallery file, got a folder. Name a file in it.")
+            check_output(path.resolve())  # searching needs it too: readers and writers meet in NAME-shm
             path.parent.mkdir(parents=True, exist_ok=True)
         try:
             self._prepare()
@@ -96,21 +102,16 @@ class Database:
                 yield db
             finally:
                 db.close() if self._closed else self._idle.append(db)
-        except sqlite3.DatabaseError as error:
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:  # the second, if a message quotes damage
             raise self._explained(error) from error
 
     def _connect(self) -> sqlite3.Connection:
         db = sqlite3.connect(self._file, WAIT_SECONDS, isolation_level=None, check_same_thread=False)
-        for setting in (
-            "page_size = 16384",
-            "synchronous = FULL",
-            "secure_delete = ON",
-            "journal_size_limit = 67108864",
-        ):
+        for setting in PRAGMAS:
             db.execute(f"PRAGMA {setting}")
         return db
 
-    def _explained(self, error: sqlite3.DatabaseError) -> Exception:
+    def _explained(self, error: Exception) -> Exception:
         text = str(error)  # Python 3.10 has no error codes
         if "locked" in text:
             return TimeoutError(

@@ -2,33 +2,33 @@
 
 import json
 import math
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from vreid_infer import _native
-from vreid_infer.arrays import Indices, Vectors, checked_rows, unit_rows
+from vreid_infer.arrays import Vectors, checked_rows, unit_rows
 from vreid_infer.backend import parse_device
+from vreid_infer.checks import require_number
+from vreid_infer.files import PathLike
 from vreid_infer.info import ModelInfo
-from vreid_infer.retrieval import store
+from vreid_infer.retrieval import labels, store
 from vreid_infer.retrieval.approximate import ApproximateScanner
 from vreid_infer.retrieval.database import Database
-from vreid_infer.retrieval.nearest import BLOCK_ROWS, Candidates, Filter, Scanner, nearest, scan
+from vreid_infer.retrieval.labels import Time
+from vreid_infer.retrieval.nearest import BLOCK_ROWS, Block, Filter, Scanner, nearest, scan
 from vreid_infer.retrieval.reranking import rerank as reranked
+from vreid_infer.retrieval.rows import Rows
 from vreid_infer.retrieval.store import Db, Item
-from vreid_infer.system import PathLike, import_extra, thread_count
+from vreid_infer.system import import_extra, thread_count
 from vreid_infer.thresholds import Calibration
 
-Time = float | datetime | np.datetime64
 SHORTLIST = 200  # items that a live query is re-ranked among
-RESCORED_AT_ONCE = 8192
+MAX_RESULTS = 100_000_000  # of one search
 THREADS_FROM_PRODUCTS = 10_000  # below this, starting a thread costs more than it saves
 
 
@@ -75,6 +75,7 @@ class Gallery:
             self._scanner = TorchScanner(device)
         self._database = Database(None if path is None else Path(path))
         self._cache, self._approximate = store.BlockCache(), ApproximateScanner()
+        self._rows: Rows | None = None
         try:
             if model:
                 self._claim(model)
@@ -98,17 +99,10 @@ class Gallery:
         One camera or time stands for all. Times are POSIX seconds or datetimes. `stamps` are free
         text that `items` gives back. A key that is stored already is an error unless `replace`.
         """
-        keys = _keys(keys)
-        labels = (
-            [None if camera is None else str(camera) for camera in _column(cameras, len(keys), "cameras")],
-            [None if time is None else _seconds(time) for time in _column(times, len(keys), "times")],
-            _column(stamps, len(keys), "stamps"),
-        )
-        items, pictures = list(map(Item, keys, *labels)), _column(thumbnails, len(keys), "thumbnails")
-        if len(set(keys)) < len(keys):
-            raise ValueError(f"expected distinct keys, got {Counter(keys).most_common(1)[0][0]!r} twice")
+        items = labels.items_of(keys, cameras, times, stamps)
+        keys, pictures = [item.key for item in items], labels.thumbnails_of(thumbnails, len(items))
         with self._database.transaction(write=True) as db:
-            dim = store.settings(db).get("dim")
+            dim = store.settings(db).dim
             rows, lengths = checked_rows(vectors, "vectors", dim)
             if len(rows) != len(keys):
                 raise ValueError(f"expected {len(rows)} keys, one for each vector, got {len(keys)}")
@@ -126,7 +120,7 @@ class Gallery:
 
     def remove(self, keys: str | Iterable[str]) -> None:
         """Erase these keys. If any is unknown, none is erased."""
-        keys = _keys(keys)
+        keys = labels.keys_of(keys)
         with self._database.transaction(write=True) as db:
             ids = store.ids_of(db, keys)
             if unknown := [key for key in keys if key not in ids]:
@@ -152,31 +146,39 @@ class Gallery:
         `pool` averages the vectors, such as a tracklet's, into one query. `threshold` overrides
         the calibrated one. `rerank` reorders a shortlist by k-reciprocal distance.
         """
-        if k < 1:
-            raise ValueError(f"k must be at least 1, got {k}")
+        require_number("k", k, 1, math.inf, whole=True)
+        if threshold is not None:
+            require_number("the threshold", threshold, -math.inf, math.inf)
         with self._database.transaction() as db:
             stored = store.settings(db)
-            queries = unit_rows(vectors, "queries", stored.get("dim"))
+            queries = unit_rows(vectors, "queries", stored.dim)
             if pool:
                 queries = unit_rows(queries.sum(0), "the pooled query")
-            blocks, only = self._cache.current(db), _filter(db, cameras, since, until)
-            threads = self._threads if len(queries) * len(blocks) * BLOCK_ROWS > THREADS_FROM_PRODUCTS else 1
+            blocks, only = self._cache.current(db), _filter(db, cameras, labels.window_of(since, until))
+            size, rows = sum(len(block.rows) for block in blocks), self._rows_for(blocks, queries.shape[1])
+            wanted = min(max(k, SHORTLIST) if rerank else k, max(1, size))
+            if len(queries) * wanted > MAX_RESULTS:
+                raise ValueError(
+                    f"expected up to {MAX_RESULTS:,} results, got {len(queries):,} queries of {wanted:,}. "
+                    "Lower k, or search in parts."
+                )
+            threads = self._threads if len(queries) * size > THREADS_FROM_PRODUCTS else 1
             scanner = self._approximate if approximate else self._scanner
-            wanted = min(max(k, SHORTLIST) if rerank else k, 2**40)
             ids, scores, considered = nearest(
-                blocks, queries, wanted, only, threads, scanner, partial(_rescore, db)
+                blocks, queries, wanted, only, threads, scanner, partial(rows.rescore, db)
             )
             if rerank and ids.size:
+                pairs = zip(queries, ids, strict=True)
                 order = np.vstack(
-                    [_reorder(db, query, row, k) for query, row in zip(queries, ids, strict=True)]
+                    [reranked(query, rows.vectors(db, row), k, threads=1)[0] for query, row in pairs]
                 )
                 ids, scores = np.take_along_axis(ids, order, 1), np.take_along_axis(scores, order, 1)
-            items = store.items_at(db, ids.ravel())
-        if threshold is None and (calibration := self._calibration(stored)):
+            keys, seen_by, times = rows.labels(db, ids).transpose(2, 0, 1).tolist()
+        if threshold is None and (
+            calibration := stored.calibration or (self._model and self._model.calibration)
+        ):
             threshold = calibration.threshold(considered)
-        rows = [[items[n] for n in row] for row in ids.tolist()]
-        keys, seen_by, times = ([[item[field] for item in row] for row in rows] for field in range(3))
-        return Hits(keys, scores, seen_by, times, threshold)  # type: ignore[arg-type]
+        return Hits(keys, scores, seen_by, times, threshold)
 
     def items(self) -> list[Item]:
         """Every item's key, camera, time and stamp, oldest first."""
@@ -196,6 +198,7 @@ class Gallery:
     def close(self) -> None:
         self._database.close()
         self._cache, self._approximate, self._scanner = store.BlockCache(), ApproximateScanner(), scan
+        self._rows = None
 
     def __len__(self) -> int:
         with self._database.transaction() as db:
@@ -213,83 +216,29 @@ class Gallery:
 
     def _claim(self, model: ModelInfo) -> None:
         with self._database.transaction() as db:
-            unclaimed = not store.settings(db)
+            unclaimed = not store.settings(db).dim
         with self._database.transaction(write=unclaimed) as db:
-            if not (stored := store.settings(db)):
+            if not (stored := store.settings(db)).dim:
                 store.put_setting(db, "dim", model.dim)
                 store.put_setting(db, "model", model.fingerprint)
-        owner, dim = stored.get("model", model.fingerprint), stored.get("dim", model.dim)
-        if (owner, dim) != (model.fingerprint, model.dim):
+        if stored.model not in (None, model.fingerprint) or stored.dim not in (None, model.dim):
             raise ValueError(
-                f"{self._database.name}: holds {dim}-d vectors of the model {stored.get('model', '?')}, "
+                f"{self._database.name}: holds {stored.dim}-d vectors of the model {stored.model or '?'}, "
                 f"but this is {model.fingerprint} ({model.dim}-d). Use that model, or make a new gallery."
             )
 
-    def _calibration(self, stored: dict[str, Any]) -> Calibration | None:
-        if "calibration" in stored:
-            return Calibration.from_fields(json.loads(stored["calibration"]))
-        return self._model.calibration if self._model else None
+    def _rows_for(self, blocks: list[Block], dim: int) -> Rows:
+        if not blocks:
+            return Rows(dim)
+        if blocks[0].codes.shape[1] - dim not in range(_native.CODE_ALIGNMENT):
+            raise self._database.damaged("its codes are of another length than its vectors")
+        rows = self._rows = self._rows or Rows(dim)
+        rows.fit(int(blocks[0].rows["id"][0]), int(blocks[-1].rows["id"][-1]))
+        return rows
 
 
-def _rescore(db: Db, queries: Vectors, found: Candidates) -> Vectors:
-    """The candidates' exact cosines. They are read in id order, a bounded number at a time."""
-    order, scores = np.argsort(found.ids), np.empty(len(found.ids), np.float32)
-    for start in range(0, len(order), RESCORED_AT_ONCE):
-        part = order[start : start + RESCORED_AT_ONCE]
-        ids, rows = np.unique(found.ids[part], return_inverse=True)
-        scores[part] = _native.pair_dots(
-            queries, found.queries[part], store.vectors_at(db, ids, queries.shape[1]), rows, 1
-        )
-    return scores
-
-
-def _reorder(db: Db, query: Vectors, shortlist: Indices, k: int) -> Indices:
-    ids, rows = np.unique(shortlist, return_inverse=True)
-    return reranked(query, store.vectors_at(db, ids, len(query))[rows], k, threads=1)[0]
-
-
-def _filter(db: Db, cameras: Any, since: Time | None, until: Time | None) -> Filter:
-    allowed = window = None
-    if cameras is not None:
-        known = store.camera_ids(db)
-        allowed = [
-            known[name] for name in map(str, cameras if _is_many(cameras) else [cameras]) if name in known
-        ]
-    if since is not None or until is not None:
-        window = (
-            -math.inf if since is None else _seconds(since),
-            math.inf if until is None else _seconds(until),
-        )
-        if window[0] > window[1]:
-            raise ValueError(f"expected since to be no later than until, got {since} and {until}")
-    return Filter(allowed, window)
-
-
-def _seconds(time: Any) -> float:
-    if isinstance(time, np.datetime64):
-        time = (time - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    seconds = time.timestamp() if isinstance(time, datetime) else time
-    if not isinstance(seconds, (int, float, np.integer, np.floating)) or math.isnan(seconds):
-        raise ValueError(
-            f"expected a time as POSIX seconds or a datetime, got {time!r}. Use None for no time."
-        )
-    return float(seconds)
-
-
-def _is_many(values: object) -> bool:
-    return isinstance(values, Iterable) and not isinstance(values, str)
-
-
-def _column(values: Any, count: int, name: str) -> list[Any]:
-    column = list(values) if _is_many(values) else [values] * count
-    if len(column) != count:
-        raise ValueError(f"expected {count} {name}, one for each key, got {len(column)}")
-    return column
-
-
-def _keys(keys: Any) -> list[str]:
-    listed = list(keys) if _is_many(keys) else [keys]
-    for key in listed:
-        if not isinstance(key, str):
-            raise TypeError(f"expected string keys, got {type(key).__name__}. Convert them with str().")
-    return list(map(str, listed))
+def _filter(db: Db, cameras: object, window: tuple[float, float] | None) -> Filter:
+    if cameras is None:
+        return Filter(None, window)
+    known = store.camera_ids(db)
+    return Filter([known[name] for name in map(str, labels.listed(cameras)) if name in known], window)

@@ -1,5 +1,6 @@
 """Retrieval accuracy in bounded memory: mAP, CMC, mINP and ROC."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from vreid_infer import _native
 from vreid_infer.arrays import Indices, checked_rows, unit_rows
+from vreid_infer.checks import require_choice, require_number
 from vreid_infer.retrieval.nearest import score_blocks
 from vreid_infer.retrieval.reranking import K1, K2, LAMBDA, reranked_scores
 from vreid_infer.system import thread_count
@@ -38,6 +40,7 @@ class Metrics:
 
     def rank(self, k: int) -> float:
         """The share of queries with a true match among their first k results."""
+        require_number("k", k, 1, math.inf, whole=True)
         return float(self.cmc[min(k, len(self.cmc)) - 1])
 
     @property
@@ -71,8 +74,7 @@ def evaluate(
     With cameras, gallery items of the query's own vehicle and camera are left out. Ties keep
     gallery order. `ap` is the mean of the precisions at the matches, or the trapezoid area under them.
     """
-    if ap not in ("mean", "trapezoid"):
-        raise ValueError(f"ap must be 'mean' or 'trapezoid', got {ap!r}")
+    require_choice("ap", ap, ("mean", "trapezoid"))
     if (query_cameras is None) != (gallery_cameras is None):
         raise ValueError("expected cameras for both the queries and the gallery, or for neither")
     items, lengths = checked_rows(gallery, "gallery")  # not normalised, which would copy it
@@ -82,10 +84,8 @@ def evaluate(
     cameras = None if query_cameras is None else _codes(query_cameras, gallery_cameras, sizes, "cameras")
     blocks, scales = score_blocks(queries, items), np.reciprocal(lengths)
     if rerank:
-        blocks, scales = (
-            reranked_scores(queries, items * scales[:, None], K1, K2, LAMBDA, threads),
-            np.ones_like(scales),
-        )
+        blocks = reranked_scores(queries, items * scales[:, None], K1, K2, LAMBDA, threads)
+        scales = np.ones_like(scales)
 
     summaries, histograms, junk = [np.empty((4, 0))], np.zeros((2, _native.SCORE_BINS), np.int64), 0
     for first, scores in blocks:

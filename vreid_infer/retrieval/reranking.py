@@ -3,6 +3,7 @@
 The plain distance is torchreid's: (1 - cosine) squared, divided by its largest value in the row.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from vreid_infer import _native
 from vreid_infer.arrays import Indices, Vectors, unit_rows
+from vreid_infer.checks import require_number
 from vreid_infer.retrieval.nearest import nearest_rows, score_blocks
 from vreid_infer.system import thread_count
 
@@ -31,8 +33,7 @@ def rerank(
 
     The queries are each other's neighbours too. `lambda_value` is the plain distance's share.
     """
-    if k < 1:
-        raise ValueError(f"k must be at least 1, got {k}")
+    require_number("k", k, 1, math.inf, whole=True)
     items = unit_rows(gallery, "gallery")
     queries, k = unit_rows(query, "query", items.shape[1]), min(k, len(items))
     rows, distances = np.empty((len(queries), k), np.int64), np.empty((len(queries), k), np.float32)
@@ -48,10 +49,9 @@ def reranked_scores(
     queries: Vectors, items: Vectors, k1: int, k2: int, lambda_value: float, threads: int
 ) -> Iterator[tuple[int, Vectors]]:
     """`score_blocks` for unit vectors, with 1 - 2 x the re-ranked distance for each cosine."""
-    if not (1 <= k2 <= 1000 and 1 <= k1 <= 1000 and 0 <= lambda_value <= 1):
-        raise ValueError(
-            f"expected k1 and k2 of 1 to 1000 and lambda of 0 to 1, got {k1}, {k2} and {lambda_value}"
-        )
+    require_number("k1", k1, 1, 1000, whole=True)
+    require_number("k2", k2, 1, 1000, whole=True)
+    require_number("lambda_value", lambda_value, 0, 1)
     if not len(queries) or not len(items):
         return
     encoded, farthest = _encode(np.vstack([queries, items]), k1, k2, threads)

@@ -4,6 +4,7 @@ A block never changes: it is replaced by one with a new serial number, so a read
 those that it has. Small blocks merge like the digits of a binary counter, which keeps an add cheap.
 """
 
+import functools
 import json
 import sqlite3
 import threading
@@ -12,9 +13,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from vreid_infer.arrays import Indices, Vectors
+from vreid_infer.arrays import MAX_DIM, Indices, Vectors
+from vreid_infer.checks import BAD_RECORD, require_number
 from vreid_infer.retrieval.nearest import BLOCK_ROWS, ROW, Block, encode
+from vreid_infer.thresholds import Calibration
 
 Db = sqlite3.Connection
 BLOCKS_PER_ARENA = 32
@@ -28,8 +32,14 @@ class Item(NamedTuple):
     stamp: str | None  # tells whether the item's source has changed
 
 
-def settings(db: Db) -> dict[str, Any]:
-    return dict(db.execute("SELECT name, value FROM settings"))
+class Settings(NamedTuple):
+    dim: int | None = None
+    model: str | None = None  # its fingerprint
+    calibration: Calibration | None = None
+
+
+def settings(db: Db) -> Settings:
+    return _parsed(tuple(db.execute("SELECT name, value FROM settings")))
 
 
 def put_setting(db: Db, name: str, value: object) -> None:
@@ -37,21 +47,28 @@ def put_setting(db: Db, name: str, value: object) -> None:
 
 
 def count(db: Db) -> int:
-    return int(db.execute("SELECT total(size) FROM blocks").fetchone()[0])
+    sizes = [_whole(size) for (size,) in db.execute("SELECT size FROM blocks")]
+    if not all(0 < size <= BLOCK_ROWS for size in sizes):
+        raise sqlite3.DatabaseError("a block has an impossible size")
+    return sum(sizes)
 
 
 def camera_ids(db: Db) -> dict[str, int]:
-    return dict(db.execute("SELECT name, id FROM cameras"))
+    return {name: _whole(number) for name, number in db.execute("SELECT name, id FROM cameras")}
 
 
 def ids_of(db: Db, keys: Sequence[str]) -> dict[str, int]:
     """The ids of those keys that are stored."""
-    return {key: row[0] for key in keys for row in db.execute("SELECT id FROM items WHERE key = ?", (key,))}
+    query = "SELECT id FROM items WHERE key = ?"
+    return {key: _whole(row[0]) for key in keys for row in db.execute(query, (key,))}
 
 
-def items_at(db: Db, ids: Indices) -> dict[int, Item]:
-    rows = db.execute(f"SELECT id, key, camera, time, stamp FROM items WHERE id {LISTED}", (_json(ids),))
-    return {row[0]: Item(*row[1:]) for row in rows}
+def labels_at(db: Db, ids: Indices) -> NDArray[np.object_]:
+    """A row of key, camera and time for each of these distinct, ascending ids."""
+    query = f"SELECT key, camera, time FROM items WHERE id {LISTED} ORDER BY id"
+    if len(rows := db.execute(query, (_json(ids),)).fetchall()) != len(ids):
+        raise sqlite3.DatabaseError("an item is missing")
+    return np.array(rows, object).reshape(-1, 3)
 
 
 def thumbnail_of(db: Db, key: str) -> bytes | None:
@@ -69,7 +86,9 @@ def vectors_at(db: Db, ids: Indices, dim: int) -> Vectors:
     blobs = [
         blob
         for key, checksum, blob in db.execute(query, (_json(ids),))
-        if isinstance(blob, bytes) and zlib.crc32(blob, zlib.crc32(key or b"")) == checksum
+        if isinstance(blob, bytes)
+        and len(blob) == 4 * dim
+        and zlib.crc32(blob, zlib.crc32(key or b"")) == checksum
     ]
     if len(blobs) != len(ids):
         raise sqlite3.DatabaseError("an item is missing or fails its checksum")
@@ -81,7 +100,7 @@ def insert(db: Db, units: Vectors, items: Sequence[Item], thumbnails: Sequence[b
     names = {item.camera for item in items} - {None}
     db.executemany("INSERT OR IGNORE INTO cameras (name) VALUES (?)", ((name,) for name in names))
     cameras: dict[Any, int] = camera_ids(db) if names else {}
-    first = 1 + int(db.execute("SELECT total(seq) FROM sqlite_sequence WHERE name = 'items'").fetchone()[0])
+    first = 1 + _last_issued(db, "items")
     rows = (
         (n, *item, zlib.crc32(blob, zlib.crc32(item.key.encode())), blob)
         for n, (item, blob) in enumerate(zip(items, map(np.ndarray.tobytes, units), strict=True), first)
@@ -92,10 +111,9 @@ def insert(db: Db, units: Vectors, items: Sequence[Item], thumbnails: Sequence[b
     block = encode(units, first)
     block.rows["camera"] = [cameras.get(item.camera, 0) for item in items]
     block.rows["time"] = [np.nan if item.time is None else item.time for item in items]
-    for serial, size in db.execute(
-        "SELECT serial, size FROM blocks ORDER BY first_id DESC LIMIT 16"
-    ).fetchall():
-        if size >= 2 * len(block.rows) or size + len(block.rows) > BLOCK_ROWS:
+    newest = db.execute("SELECT serial, size FROM blocks ORDER BY first_id DESC LIMIT 16").fetchall()
+    for serial, size in newest:
+        if _whole(size) >= 2 * len(block.rows) or size + len(block.rows) > BLOCK_ROWS:
             break
         earlier = _take(db, serial)
         block = Block(np.concatenate([earlier.rows, block.rows]), np.vstack([earlier.codes, block.codes]))
@@ -105,13 +123,14 @@ def insert(db: Db, units: Vectors, items: Sequence[Item], thumbnails: Sequence[b
 def delete(db: Db, ids: Indices) -> None:
     for table in "items", "thumbnails":
         db.execute(f"DELETE FROM {table} WHERE id {LISTED}", (_json(ids),))
-    firsts, serials = np.array(
-        db.execute("SELECT first_id, serial FROM blocks ORDER BY first_id").fetchall()
-    ).T
-    homes = serials[np.searchsorted(firsts, ids, "right") - 1]
-    for serial in np.unique(homes).tolist():
-        block = _take(db, serial)
-        if (kept := ~np.isin(block.rows["id"], ids[homes == serial])).any():
+    blocks = db.execute("SELECT first_id, serial FROM blocks ORDER BY first_id").fetchall()
+    homes = np.searchsorted([_whole(first) for first, _ in blocks], ids, "right") - 1
+    for home in np.unique(homes).tolist():
+        block, own = _take(db, blocks[home][1] if home >= 0 else -1), ids[homes == home]
+        kept = ~np.isin(block.rows["id"], own)
+        if kept.sum() != len(kept) - len(own):
+            raise sqlite3.DatabaseError("an item has no code")
+        if kept.any():
             _put(db, Block(block.rows[kept], block.codes[kept]))
 
 
@@ -120,16 +139,56 @@ class BlockCache:
 
     def __init__(self) -> None:
         self._blocks: dict[int, Block] = {}
+        self._serials: list[int] | None = None
         self._lock = threading.Lock()
 
     def current(self, db: Db) -> list[Block]:
         serials = [row[0] for row in db.execute("SELECT serial FROM blocks ORDER BY first_id")]
         with self._lock:
-            new = [serial for serial in serials if serial not in self._blocks]
-            for start in range(0, len(new), BLOCKS_PER_ARENA):
-                self._blocks |= _read_together(db, new[start : start + BLOCKS_PER_ARENA])
-            self._blocks = {serial: self._blocks[serial] for serial in serials}
+            if serials != self._serials:
+                new = [serial for serial in serials if serial not in self._blocks]
+                for start in range(0, len(new), BLOCKS_PER_ARENA):
+                    self._blocks |= _read_together(db, new[start : start + BLOCKS_PER_ARENA])
+                self._serials, self._blocks = None, {serial: self._blocks[serial] for serial in serials}
+                _require_all(db, list(self._blocks.values()))
+                self._serials = serials
             return list(self._blocks.values())
+
+
+@functools.lru_cache(16)
+def _parsed(rows: tuple[tuple[str, Any], ...]) -> Settings:
+    try:
+        stored = Settings(**dict(rows))
+        if stored.dim is not None or stored.model is not None:
+            require_number("the vector length", stored.dim, 1, MAX_DIM, whole=True)
+        text = dict(rows).get("calibration")
+        return stored._replace(
+            calibration=None if text is None else Calibration.from_fields(json.loads(text))
+        )
+    except BAD_RECORD as error:
+        raise sqlite3.DatabaseError(f"its settings: {error}") from error
+
+
+def _whole(value: object) -> int:
+    if not isinstance(value, int):
+        raise sqlite3.DatabaseError(f"{value!r:.30} stands for a number")
+    return value
+
+
+def _last_issued(db: Db, table: str) -> int:
+    """Checked, because a number that was used again would make readers keep the wrong row."""
+    query = f"SELECT total(seq), (SELECT max(rowid) FROM {table}) FROM sqlite_sequence WHERE name = ?"
+    issued, highest = db.execute(query, (table,)).fetchone()
+    if not (highest or 0) <= issued < 2**53:
+        raise sqlite3.DatabaseError(f"its count of {table} is wrong")
+    return int(issued)
+
+
+def _require_all(db: Db, blocks: list[Block]) -> None:
+    """A damaged index could hide a block, whose items would then be missed in silence."""
+    query = "SELECT max(id), (SELECT count(*) FROM blocks NOT INDEXED) FROM items"
+    if db.execute(query).fetchone() != (blocks[-1].rows["id"][-1] if blocks else None, len(blocks)):
+        raise sqlite3.DatabaseError("a block is missing")
 
 
 def _read_together(db: Db, serials: list[int]) -> dict[int, Block]:
@@ -156,6 +215,7 @@ def _read(db: Db, serial: int) -> Block:
 
 
 def _take(db: Db, serial: int) -> Block:
+    _last_issued(db, "blocks")
     block = _read(db, serial)
     db.execute("DELETE FROM blocks WHERE serial = ?", (serial,))
     return block

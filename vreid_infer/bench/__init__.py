@@ -1,0 +1,1 @@
+"""`vreid bench`: what each way of serving a model costs on this machine."""

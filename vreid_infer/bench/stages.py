@@ -1,0 +1,113 @@
+"""One request, from encoded crops to matches, and where its time goes."""
+
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+
+import numpy as np
+
+from vreid_infer.arrays import Pixels, Vectors
+from vreid_infer.backend import Backend
+from vreid_infer.bench.timing import Latency, time_in_turns
+from vreid_infer.gpu import driver
+from vreid_infer.images import load
+from vreid_infer.info import ModelInfo
+from vreid_infer.onnx_backend import as_input
+from vreid_infer.pipeline import embed_all
+from vreid_infer.preprocess import empty_batch, prepare
+from vreid_infer.retrieval.gallery import Gallery
+
+MATCHES = 10
+
+
+@dataclass(frozen=True)
+class Split:
+    """Milliseconds of a median request. Work that cores share counts once."""
+
+    decoding: float
+    preprocessing: float
+    transfer: float
+    network: float
+    ranking: float
+    other: float  # Python, and cores that wait for each other
+
+
+class Stopwatch:
+    """A backend that notes how long each thread spends in another."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.info, self.device = backend.info, backend.device
+        self.batch_size, self.lanes = backend.batch_size, backend.lanes
+        self._backend, self._runs = backend, list[tuple[int, float]]()
+
+    def run(self, batch: Pixels, alone: bool = True) -> Vectors:
+        start = time.perf_counter()
+        vectors = self._backend.run(batch, alone)
+        self._runs.append((threading.get_ident(), time.perf_counter() - start))
+        return vectors
+
+    def read(self) -> tuple[float, int]:
+        """The mean seconds of the threads that ran since the last reading, and their number."""
+        runs, self._runs = self._runs, []
+        threads = len({thread for thread, _ in runs})
+        return sum(seconds for _, seconds in runs) / threads, threads
+
+
+class Requests:
+    """Call n embeds the next `batch` files and searches for each. Every backend waits for its device."""
+
+    def __init__(self, backend: Backend, files: Sequence[bytes], batch: int, gallery: Gallery) -> None:
+        self._watch, self._files, self._batch, self._gallery = Stopwatch(backend), files, batch, gallery
+        self._records: list[tuple[float, int, float]] = []
+
+    def __call__(self, number: int) -> None:
+        first = number * self._batch
+        vectors = embed_all(
+            self._watch, [self._files[n % len(self._files)] for n in range(first, first + self._batch)]
+        )
+        start = time.perf_counter()
+        self._gallery.search(vectors, MATCHES)
+        record = (*self._watch.read(), time.perf_counter() - start)
+        if number >= 0:
+            self._records.append(record)
+
+    def split(self, latency: Latency, per_image: tuple[float, float], transfer: float) -> Split:
+        """`per_image` and `transfer` are timed apart, by the two functions below."""
+        backend, lanes, ranking = (median(column) for column in zip(*self._records, strict=True))
+        decoding, preprocessing = (cost * self._batch / lanes for cost in per_image)
+        transfer = min(transfer, 1000 * backend)
+        parts = decoding, preprocessing, transfer, 1000 * backend - transfer, 1000 * ranking
+        return Split(*parts, max(0.0, latency.p50 - sum(parts)))
+
+
+def time_preparation(files: Sequence[bytes], info: ModelInfo) -> tuple[float, float]:
+    """One core's mean milliseconds to decode a file, and to resize and enhance it."""
+    decoding, preprocessing, slot = [], [], empty_batch(1, info)[0]
+    for file in files:
+        start = time.perf_counter()
+        pixels, bgr = load(file)
+        middle = time.perf_counter()
+        prepare(pixels, info, slot, bgr)
+        decoding.append(middle - start)
+        preprocessing.append(time.perf_counter() - middle)
+    return Latency.of(decoding).mean, Latency.of(preprocessing).mean
+
+
+def time_transfer(gpu: int, info: ModelInfo, batch: int) -> float:
+    """Median milliseconds to copy a batch to the GPU and its vectors back, through pinned memory."""
+    device = driver.get_device(gpu)
+    resources, example = driver.Resources(device), as_input(empty_batch(batch, info), info)
+    with device.current(), resources:
+        stream, pixels = resources.stream(), resources.pinned(example.shape, example.dtype)
+        vectors = resources.pinned((batch, info.dim), np.float32)
+        memory = resources.memory(max(pixels.nbytes, vectors.nbytes))
+
+        def copy(number: int) -> None:
+            pixels[:] = example
+            driver.call("cuMemcpyHtoDAsync", memory, pixels.ctypes.data, pixels.nbytes, stream)
+            driver.call("cuMemcpyDtoHAsync", vectors.ctypes.data, memory, vectors.nbytes, stream)
+            driver.call("cuStreamSynchronize", stream)
+
+        return time_in_turns({"copy": copy}, rounds=1, burst=20)["copy"].p50

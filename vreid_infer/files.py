@@ -1,0 +1,110 @@
+"""Reads files up to a limit, and writes them whole or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from errno import EACCES, EDQUOT, EFBIG, ENOSPC, EPERM, EROFS
+from pathlib import Path
+
+PathLike = str | os.PathLike[str]
+MAX_TEXT_BYTES, MAX_MODEL_BYTES = 2**30, 2**31  # the second is the limit of the ONNX format
+
+
+def require_size(path: PathLike, limit: int, kind: str) -> None:
+    if (size := os.stat(path).st_size) > limit:
+        raise ValueError(f"{path}: expected {kind} of at most {limit / 2**30:g} GiB, got {size:,} bytes")
+
+
+def read_text(file: Path) -> str:
+    require_size(file, MAX_TEXT_BYTES, "a list")
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"{file}: expected text in UTF-8. In a spreadsheet, save it as 'CSV UTF-8'."
+        ) from error
+
+
+def check_output(path: PathLike, suffix: str | None = None, source: PathLike | None = None) -> None:
+    """Refuses, before any slow work, a name that cannot be written or that may replace an input by a slip."""
+    path = Path(path)
+    if source is not None and path.resolve() == Path(source).resolve():
+        raise ValueError(f"{path}: that is the source. Choose another output name.")
+    if suffix is not None and path.suffix.lower() != suffix:
+        raise ValueError(f"{path}: expected an output name that ends in {suffix}")
+    home = next(
+        folder for folder in (path / "_" if path.is_dir() else path).absolute().parents if folder.exists()
+    )
+    if not home.is_dir():
+        raise NotADirectoryError(f"{path}: expected {home} to be a folder, got a file. Choose another name.")
+    if not os.access(home, os.W_OK | os.X_OK):
+        raise PermissionError(
+            f"{path}: the folder {home} is read-only. Choose another, or change its permissions."
+        )
+
+
+@contextmanager
+def atomic_path(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary file that replaces `path` if, and only if, the block succeeds."""
+    if Path(path).is_dir():
+        raise IsADirectoryError(f"{path}: expected a file name to write to, got a folder.")
+    with _stand_in(Path(path)) as temporary:
+        temporary.touch(exist_ok=False)
+        yield temporary
+        _flush(temporary)
+
+
+@contextmanager
+def atomic_folder(path: PathLike) -> Iterator[Path]:
+    """The same for a folder of files, which must be new."""
+    if Path(path).exists():
+        raise FileExistsError(f"{path} exists. Remove it, or choose another name.")
+    check_output(path)
+    with _stand_in(Path(path).absolute()) as temporary:
+        temporary.mkdir()
+        yield temporary
+        for file in temporary.iterdir():
+            _flush(file)
+
+
+def write_file(path: PathLike, content: bytes) -> None:
+    write_files({Path(path): content})
+
+
+def write_files(contents: dict[Path, bytes]) -> None:
+    """None is replaced until all are on the disk."""
+    if contents:
+        (path, content), *others = contents.items()
+        with atomic_path(path) as temporary:
+            temporary.write_bytes(content)
+            _flush(temporary)
+            write_files(dict(others))
+
+
+@contextmanager
+def _stand_in(path: Path) -> Iterator[Path]:
+    temporary = path.with_name(f".{secrets.token_hex(6)}{path.suffix}")
+    new_folders = [folder for folder in path.parents if not folder.exists()]
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield temporary
+        temporary.replace(path)
+    except BaseException as error:
+        with suppress(OSError):
+            shutil.rmtree(temporary) if temporary.is_dir() else temporary.unlink()
+        for folder in new_folders:
+            with suppress(OSError):
+                folder.rmdir()
+        if isinstance(error, OSError) and error.errno in (EACCES, EDQUOT, EFBIG, ENOSPC, EPERM, EROFS):
+            raise type(error)(
+                f"{path}: cannot be written ({os.strerror(error.errno)}). Nothing was changed. "
+                "Check free space and folder permissions."
+            ) from error
+        raise
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
