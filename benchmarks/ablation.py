@@ -1,24 +1,18 @@
-"""Both papers' ablations at a size for two cores.  python -m benchmarks.ablation DATA RUNS
+"""Both papers' ablations at a size for two cores."""
 
-Runs that are finished in the folder RUNS are not trained again.
-"""
-
-import sys
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
 from multiprocessing import get_context
-from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
 
 from benchmarks.conditions import CONDITIONS, score_conditions
+from benchmarks.models import trained
+from benchmarks.options import Options
 from benchmarks.timing import THREADS
 from vreid_infer import Embedder
-from vreid_infer.layouts import read_dataset
-from vreid_infer.train.loop import train
-from vreid_infer.train.recipes import resolve
 
 SEEDS = 0, 1, 2
 # Each model keeps its paper's losses. Both get one optimiser and one mild augmentation.
@@ -44,23 +38,26 @@ ROWS = {
 }
 
 
-def run(job: tuple[str, int]) -> list[tuple[float, float]]:
+def score(job: tuple[Options, str, int]) -> list[tuple[float, float]]:
     """mAP and Rank-1 under each condition, for one row and seed."""
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
-    row, seed = job
+    options, row, seed = job
     model, changes = ROWS[row]
-    data, out = read_dataset(sys.argv[1]), Path(sys.argv[2], f"{list(ROWS).index(row)}-{seed}")
-    if not (out / "curves.png").exists():
-        train(data, out, *resolve(model, **SHARED | changes, seed=seed), device="cpu", overwrite=True)
-    scores = score_conditions(Embedder(out / "model.safetensors", "cpu").embed, data)
+    checkpoint = trained(
+        options, f"ablation-{list(ROWS).index(row)}-{seed}", model, **SHARED | changes, seed=seed
+    )
+    scores = score_conditions(Embedder(checkpoint, "cpu").embed, options.data)
     return [(100 * metrics.mAP, 100 * metrics.rank(1)) for metrics in scores.values()]
 
 
-if __name__ == "__main__":
+def run(options: Options) -> None:
+    rows, seeds = list(ROWS)[:: options.size(1, 10)], SEEDS[: options.size(None, 2)]
     with ProcessPoolExecutor(THREADS, get_context("spawn")) as pool:
-        results = np.array(list(pool.map(run, product(ROWS, SEEDS)))).reshape(len(ROWS), len(SEEDS), -1, 2)
+        results = np.array(list(pool.map(score, product([options], rows, seeds)))).reshape(
+            len(rows), len(seeds), -1, 2
+        )
     for measure, title in enumerate(("mAP", "Rank-1")):
         print(f"\n| {title} | {' | '.join(CONDITIONS)} |\n{'|---' * (len(CONDITIONS) + 1)}|")
-        for name, seeds in zip(ROWS, results[..., measure], strict=True):
-            print(f"| {name} |", *(f"{column.mean():.1f} ± {column.std(ddof=1):.1f} |" for column in seeds.T))
+        for name, table in zip(rows, results[..., measure], strict=True):
+            print(f"| {name} |", *(f"{column.mean():.1f} ± {column.std(ddof=1):.1f} |" for column in table.T))

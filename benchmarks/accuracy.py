@@ -1,6 +1,5 @@
-"""The bundled model beside untuned ImageNet networks.  python -m benchmarks.accuracy DATA"""
+"""The bundled model beside untuned ImageNet networks."""
 
-import sys
 from collections.abc import Callable
 
 import numpy as np
@@ -8,20 +7,23 @@ import timm
 import torch
 
 from benchmarks.conditions import CONDITIONS, Embed, score_conditions
+from benchmarks.options import Options
 from vreid_infer import Embedder, ModelInfo, evaluate
 from vreid_infer.arrays import Vectors
 from vreid_infer.drawing import draw_vehicle
 from vreid_infer.images import ImageInput
-from vreid_infer.layouts import read_dataset
 from vreid_infer.preprocess import prepare_batch
 
 DRAWN = 80
+UNTUNED = (
+    ("Its backbone, untuned (ResNet-50, three stages, 88)", "resnet50", 3, 88),
+    ("Untuned ResNet-50 at 224", "resnet50", 4, 224),
+    ("Untuned ResNet-18 at 128", "resnet18", 4, 128),
+)
 
 
-def untuned(name: str, stages: int, size: int) -> Embed:
-    net = timm.create_model(
-        f"{name}.tv_in1k", pretrained=True, features_only=True, out_indices=[stages]
-    ).eval()
+def untuned(name: str, stages: int, size: int, pretrained: bool) -> Embed:
+    net = timm.create_model(f"{name}.tv_in1k", pretrained, features_only=True, out_indices=[stages]).eval()
     mean, std = (torch.tensor(net.pretrained_cfg[key]) for key in ("mean", "std"))
 
     def embed(images: list[ImageInput]) -> Vectors:
@@ -42,15 +44,11 @@ def side_views(embed: Embed) -> float:
     return evaluate(embed(rear), embed(side), range(DRAWN), range(DRAWN)).mAP
 
 
-if __name__ == "__main__":
-    data = read_dataset(sys.argv[1])
-    models = {
-        "Bundled": Embedder(device="cpu").embed,
-        "Its backbone, untuned (ResNet-50, three stages, 88)": untuned("resnet50", 3, 88),
-        "Untuned ResNet-50 at 224": untuned("resnet50", 4, 224),
-        "Untuned ResNet-18 at 128": untuned("resnet18", 4, 128),
-    }
+def run(options: Options) -> None:
+    models = {"Bundled": Embedder(device="cpu").embed}
+    for title, *network in options.size(UNTUNED, UNTUNED[:1]):
+        models[title] = untuned(*network, pretrained=not options.quick)
     print(f"| mAP | {' | '.join(CONDITIONS)} | drawn side views |\n{'|---' * (len(CONDITIONS) + 2)}|")
     for title, model in models.items():
-        scores = [metrics.mAP for metrics in score_conditions(model, data).values()]
+        scores = [metrics.mAP for metrics in score_conditions(model, options.data).values()]
         print(f"| {title} |", *(f"{100 * score:.1f} |" for score in (*scores, side_views(model))))

@@ -1,31 +1,18 @@
-"""The bundled model's speed from Python and the command line.  python -m benchmarks.bundled DATA"""
+"""The bundled model beside ResNet-18, warm and from a new process."""
 
-import os
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import timm
 import torch
 
+from benchmarks.commands import TORCHVISION, VREID, launch
+from benchmarks.options import Options
 from benchmarks.scenes import crops, scenes
 from benchmarks.timing import THREADS, compare
 from vreid_infer import Embedder
-from vreid_infer.dataset import Dataset
-from vreid_infer.layouts import read_dataset
 
 OURS = "import sys; from vreid_infer import Embedder; Embedder(threads=2).embed(sys.argv[1])"
-TORCHVISION = """
-import sys, torch, torchvision
-from PIL import Image
-from torchvision.transforms.functional import to_tensor
-net = torchvision.models.resnet18().eval()
-with torch.inference_mode():
-    for at in range(1, len(sys.argv), 32):
-        net(torch.stack([to_tensor(Image.open(f).resize((128, 128), 2)) for f in sys.argv[at : at + 32]]))
-"""
 
 
 def resnet18_session() -> object:
@@ -39,41 +26,26 @@ def resnet18_session() -> object:
     return ort.InferenceSession(program.model_proto.SerializeToString(), options, ["CPUExecutionProvider"])
 
 
-def from_python(data: Dataset, embedder: Embedder, session: object, boxes: int) -> None:
-    frames = scenes(crops(data), boxes, count=12 if boxes < 100 else 1)
-    ready = np.random.default_rng(0).normal(size=(boxes, 3, 128, 128)).astype(np.float32)
-    candidates = {
-        "ResNet-18 at 128 in ONNX Runtime, network only": lambda n: session.run(None, {"x": ready}),
-        "embed_boxes": lambda n: embedder.embed_boxes(*frames[n % len(frames)]),
-    }
-    compare(f"{boxes} boxes", candidates, *((15, max(3, 30 // boxes)) if boxes < 100 else (3, 1)))
+def run(options: Options) -> None:
+    pool, embedder, session = crops(options.data), Embedder(None, "cpu", THREADS), resnet18_session()
 
+    def boxes(count: int) -> None:
+        frames = scenes(pool, count)
+        ready = np.random.default_rng(0).normal(size=(count, 3, 128, 128)).astype(np.float32)
+        candidates = {
+            "ResNet-18 at 128 in ONNX Runtime, network only": lambda n: session.run(None, {"x": ready}),
+            "embed_boxes": lambda n: embedder.embed_boxes(*frames[n % len(frames)]),
+        }
+        compare(f"{count} boxes", candidates, *options.turns(15, max(3, 30 // count)))
 
-def from_new_processes(data: Dataset, folder: str) -> None:
-    def launch(*arguments: object) -> None:
-        environment = os.environ | {"OMP_NUM_THREADS": str(THREADS)}
-        subprocess.run(
-            [sys.executable, *arguments], check=True, capture_output=True, cwd=folder, env=environment
-        )
-
-    files = [sample.path.resolve() for sample in data.samples()]
-    command = ["-m", "vreid_infer", "embed", "--threads", str(THREADS), "-o", Path(folder, "out.npz")]
+    for count in 1, 16:
+        boxes(count)
+    (file := options.scratch / "one" / "0" / "0.jpg").parent.mkdir(parents=True)
+    file.write_bytes(options.data.query[0].path.read_bytes())
+    start = partial(launch, folder=options.scratch)
     first = {
-        "Embedder().embed": lambda n: launch("-c", OURS, files[n]),
-        "vreid embed": lambda n: launch(*command, files[n]),
-        "torch and torchvision, ResNet-18": lambda n: launch("-c", TORCHVISION, files[n]),
+        "Embedder().embed": lambda n: start(OURS, file),
+        "vreid embed": lambda n: start(VREID, "embed", "--threads", THREADS, "-o", "out.npz", file),
+        "torch and torchvision, ResNet-18": lambda n: start(TORCHVISION, "one"),
     }
-    compare("From a new process to the first vector", first, rounds=2, burst=3)
-    many = {
-        "vreid embed": lambda n: launch(*command, *files),
-        "torch and torchvision, ResNet-18": lambda n: launch("-c", TORCHVISION, *files),
-    }
-    compare(f"A new process on {len(files)} JPEG files", many, rounds=1, burst=2)
-
-
-if __name__ == "__main__":
-    dataset, bundled, peer = read_dataset(sys.argv[1]), Embedder(None, "cpu", THREADS), resnet18_session()
-    for count in 1, 3, 16, 300:
-        from_python(dataset, bundled, peer, count)
-    with tempfile.TemporaryDirectory() as scratch:
-        from_new_processes(dataset, scratch)
+    compare("From a new process to the first vector", first, *options.turns(2, 3))

@@ -1,15 +1,10 @@
-"""Our import beside FastReID's own code.  python -m benchmarks.fastreid FASTREID DATA [--parity]
-
-FASTREID is a checkout of that project. Weights are random, with norms fitted to real crops and then
-disturbed. With --parity, nothing is timed. The exit status says whether the vectors agree.
-"""
+"""An imported SBS R50-ibn beside FastReID's own code."""
 
 import collections
 import collections.abc
 import importlib
 import io
 import sys
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +14,7 @@ import timm
 import torch
 from PIL import Image
 
+from benchmarks.options import Options
 from benchmarks.scenes import crops, scenes
 from benchmarks.timing import THREADS, compare
 from vreid_infer import Embedder
@@ -26,7 +22,6 @@ from vreid_infer.arrays import Pixels, unit_rows
 from vreid_infer.dataset import Dataset
 from vreid_infer.export.convert import export
 from vreid_infer.export.import_fastreid import import_fastreid
-from vreid_infer.layouts import read_dataset
 from vreid_infer.onnx_backend import OnnxFile
 from vreid_infer.train.loop import train
 from vreid_infer.train.recipes import resolve
@@ -35,10 +30,10 @@ CONFIGS = {"SBS": "VeRi/sbs_R50-ibn.yml", "BoT": "VehicleID/bagtricks_R50-ibn.ym
 
 
 class Theirs:
-    def __init__(self, config: str, fitting: list[Pixels], pretrained: bool) -> None:
+    def __init__(self, config: Path, fitting: list[Pixels], pretrained: bool) -> None:
         collections.Mapping = collections.abc.Mapping  # FastReID imports it from where Python 3.9 had it
         settings = importlib.import_module("fastreid.config").get_cfg()
-        settings.merge_from_file(str(Path(sys.argv[1], "configs", config)))
+        settings.merge_from_file(str(config))
         settings.merge_from_list(
             ["MODEL.DEVICE", "cpu", "MODEL.BACKBONE.PRETRAIN", False, "MODEL.HEADS.NUM_CLASSES", 9]
         )
@@ -104,8 +99,9 @@ def time_boxes(theirs: Theirs, ours: Embedder, pool: list[Pixels], boxes: int) -
 def trained_int8(checkpoint: Path, data: Dataset, pool: list[Pixels], folder: Path) -> Embedder:
     """An untrained network magnifies rounding far more than a trained one, so this one is trained first."""
     recipe = resolve(recipe="modern", epochs=3, batch_vehicles=12, batch_images=2, average=0, lr=2e-4)[1]
-    train(replace(data, query=data.query[:8], gallery=data.gallery[:8]), folder, checkpoint, recipe)
-    trained = folder / "model.safetensors"
+    if not (trained := folder / "model.safetensors").exists():
+        few = replace(data, query=data.query[:8], gallery=data.gallery[:8])
+        train(few, folder, checkpoint, recipe, overwrite=True)
     export(trained, folder / "m.onnx", precision="int8", crops=[sample.path for sample in data.train])
     ours = Embedder(folder / "m.onnx", "cpu", THREADS)
     cosines = (ours.embed(pool[:64]) * Embedder(trained, "cpu").embed(pool[:64])).sum(1)
@@ -113,26 +109,27 @@ def trained_int8(checkpoint: Path, data: Dataset, pool: list[Pixels], folder: Pa
     return ours
 
 
-def main(folder: Path) -> bool:
-    data, agree = read_dataset(sys.argv[2]), True
-    pool = crops(data)
+def check_parity(checkout: Path, pool: list[Pixels], folder: Path) -> None:
+    """With random weights, whose norms are fitted to the crops and then disturbed."""
     for name, config in CONFIGS.items():
-        theirs = Theirs(config, pool[-16:], pretrained=False)
+        theirs = Theirs(checkout / "configs" / config, pool[-16:], pretrained=False)
         worst = (
             (Embedder(theirs.imported(folder), "cpu").embed(pool[:16]) * theirs.embed(pool[:16])).sum(1).min()
         )
         print(f"{name}: worst cosine to FastReID {worst:.7f}")
-        agree &= worst >= 0.9999
-    if "--parity" not in sys.argv:
-        theirs = Theirs(CONFIGS["SBS"], pool[-32:], pretrained=True)
-        ours = trained_int8(theirs.imported(folder), data, pool, folder)
+        if not worst >= 0.9999:
+            raise SystemExit("the import differs from FastReID")
+
+
+def run(options: Options) -> None:
+    if not options.fastreid:
+        return print("skipped: pass --fastreid")
+    sys.path.append(str(options.fastreid))
+    torch.set_num_threads(THREADS)
+    data, pool = options.data, crops(options.data)
+    check_parity(options.fastreid, pool, options.scratch)
+    if not options.quick:
+        theirs = Theirs(options.fastreid / "configs" / CONFIGS["SBS"], pool[-32:], pretrained=True)
+        ours = trained_int8(theirs.imported(options.scratch), data, pool, options.runs / "fastreid")
         for boxes in 1, 16:
             time_boxes(theirs, ours, pool, boxes)
-    return agree
-
-
-if __name__ == "__main__":
-    sys.path.append(sys.argv[1])
-    torch.set_num_threads(THREADS)
-    with tempfile.TemporaryDirectory() as scratch:
-        sys.exit(not main(Path(scratch)))

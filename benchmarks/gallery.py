@@ -1,11 +1,8 @@
-"""A gallery of a million beside faiss and NumPy.  python -m benchmarks.gallery [DATA]
+"""Galleries of ten to a million beside faiss and NumPy."""
 
-With DATA the vectors come from real embeddings; without, they are clustered.
-"""
-
-import sys
 import tempfile
-import time
+from collections.abc import Sequence
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -13,11 +10,12 @@ import faiss
 import numpy as np
 
 from benchmarks import vectors as sources
-from benchmarks.timing import THREADS, compare
+from benchmarks.options import Options
+from benchmarks.timing import THREADS, compare, once
 from vreid_infer import Gallery
 from vreid_infer.arrays import Indices, Vectors
 
-ITEMS, QUERIES, K = 1_000_000, 256, 10
+POOL, BATCH, K = 2048, 256, 10  # queries to rotate through, queries in a call, and results
 
 
 def numpy_search(queries: Vectors, items: Vectors) -> Indices:
@@ -36,67 +34,68 @@ def numpy_search(queries: Vectors, items: Vectors) -> Indices:
     return row[order[np.searchsorted(query[order], np.arange(len(queries)))[:, None] + np.arange(K)]]
 
 
-def searching(gallery: Gallery, items: Vectors, queries: Vectors, size: int, approximate: bool) -> None:
+def searching(
+    gallery: Gallery, items: Vectors, queries: Vectors, size: int, approximate: bool, turns: tuple[int, int]
+) -> None:
     flat = faiss.IndexFlatIP(items.shape[1])
     flat.add(items)
 
     def some(n: int) -> Vectors:
-        return queries[n % (QUERIES // size) * size :][:size]
+        return queries[n % (len(queries) // size) * size :][:size]
 
-    candidates = (
-        {"approximate": lambda n: gallery.search(some(n), K, approximate=True)} if approximate else {}
-    )
-    candidates |= {
-        "exact": lambda n: gallery.search(some(n), K),
-        "faiss IndexFlatIP": lambda n: flat.search(some(n), K),
-        "NumPy": lambda n: numpy_search(some(n), items),
+    candidates = {"exact": lambda n: gallery.search(some(n), K)}
+    candidates["faiss IndexFlatIP"] = lambda n: flat.search(some(n), K)
+    candidates["NumPy"] = lambda n: numpy_search(some(n), items)
+    if approximate:
+        candidates["approximate"] = lambda n: gallery.search(some(n), K, approximate=True)
+    compare(f"{size} queries in {len(items):,}", candidates, *turns)
+
+
+def filled(path: Path, items: Vectors) -> Gallery:
+    gallery = Gallery(path, threads=THREADS)
+    for first in range(0, len(items), 50_000):
+        part = items[first : first + 50_000]
+        gallery.add(part, map(str, range(first, first + len(part))))
+    return gallery
+
+
+def measure(options: Options, rows: Vectors, sizes: Sequence[int]) -> None:
+    queries, items, folder = rows[:POOL], rows[POOL:], Path(tempfile.mkdtemp(dir=options.scratch))
+    galleries = {
+        size: once(f"Adding {size:,}", partial(filled, folder / str(size), items[:size])) for size in sizes
     }
-    compare(f"{size} queries in {len(items):,}", candidates, *((5, 4) if size == 1 else (2, 2)))
+    largest, path, some = galleries[len(items)], folder / str(len(items)), queries[:BATCH]
+    print(f"The largest file has {path.stat().st_size / 1e9:.2f} GB")
 
-
-def main(folder: Path) -> None:
-    rows = (
-        sources.real(sys.argv[1], ITEMS + QUERIES) if sys.argv[1:] else sources.clustered(ITEMS + QUERIES, 50)
-    )[0]
-    queries, items, keys = rows[:QUERIES], rows[QUERIES:], [str(n) for n in range(ITEMS)]
-    galleries = {size: Gallery(folder / str(size), threads=THREADS) for size in (1000, 30_000, ITEMS)}
-    for size, gallery in galleries.items():
-        start = time.perf_counter()
-        for first in range(0, size, 50_000):
-            gallery.add(items[first : min(first + 50_000, size)], keys[first : min(first + 50_000, size)])
-    seconds, gigabytes = time.perf_counter() - start, (folder / str(ITEMS)).stat().st_size / 1e9
-    print(f"Adding {ITEMS:,}: {seconds:.1f} s, {gigabytes:.2f} GB")
-
-    exact, truth = np.array(gallery.search(queries, K).keys, int), numpy_search(queries, items)
-    gap = np.abs(np.einsum("qkd,qd->qk", items[exact].astype(float) - items[truth], queries)).max()
+    exact, truth = np.array(largest.search(some, K).keys, int), numpy_search(some, items)
+    gap = np.abs(np.einsum("qkd,qd->qk", items[exact].astype(float) - items[truth], some)).max()
     print(
         f"Same item as brute force at {(exact == truth).mean():.2%} of the ranks; largest score gap {gap:.1e}"
     )
-    start = time.perf_counter()
-    rough = np.array(gallery.search(queries, K, approximate=True).keys, int)
-    recall = (rough[:, None] == truth[:, :, None]).any(2).mean()
-    print(f"Approximate: built in {time.perf_counter() - start:.0f} s, recall {recall:.4f}")
+    rough = np.array(
+        once("Building the approximate index", lambda: largest.search(some, K, approximate=True)).keys, int
+    )
+    print(f"Its recall: {(rough[:, None] == truth[:, :, None]).any(2).mean():.4f}")
     for size, gallery in galleries.items():
-        for batch in 1, QUERIES:
-            searching(gallery, items[:size], queries, batch, approximate=size == ITEMS)
+        for batch, turns in (1, (7, 8)), (BATCH, (3, 2)):
+            searching(gallery, items[:size], queries, batch, gallery is largest, options.turns(*turns))
 
     def reopen(n: int) -> None:
-        with Gallery(folder / str(ITEMS), threads=THREADS) as again:
+        with Gallery(path, threads=THREADS) as again:
             again.search(queries[n], K)
 
     np.save(folder / "items.npy", items)
-    compare(
-        "Opening", {"numpy.load": lambda n: np.load(folder / "items.npy"), "open and search": reopen}, 3, 1
-    )
+    opening = {"numpy.load": lambda n: np.load(folder / "items.npy"), "open and search": reopen}
+    compare("Opening", opening, *options.turns(3, 1))
     fresh = map("new {}".format, count())
-    adds = {
-        f"to {size:,}": lambda n, g=g: g.add(queries[n % QUERIES], next(fresh))
-        for size, g in galleries.items()
-    }
-    compare("Adding one item", adds, 9, 20)
+    adds = {f"to {size:,}": lambda n, g=g: g.add(queries[n], next(fresh)) for size, g in galleries.items()}
+    compare("Adding one item", adds, *options.turns(9, 20))
 
 
-if __name__ == "__main__":
+def run(options: Options) -> None:
     faiss.omp_set_num_threads(THREADS)
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+    sizes = options.size((10, 1000, 30_000, 100_000, 1_000_000), (10, 1000))
+    print("Clustered vectors")
+    measure(options, sources.clustered(sizes[-1] + POOL, 50)[0], sizes)
+    print("\nReal embeddings")
+    measure(options, sources.real(options, sizes[-1] + POOL)[0], sizes[-1:])

@@ -1,30 +1,23 @@
-"""All the GPU tests and benchmarks, with whatever backends are installed.
-
-python -m benchmarks.gpu [DATA [CHECKPOINT...]]
-
-Without DATA it uses drawn vehicles. Without checkpoints it uses both full-size models, untrained.
-"""
+"""All the GPU tests and benchmarks, with whatever backends are installed, on both full-size models."""
 
 import importlib.util
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
 
 from benchmarks.int8 import eager
+from benchmarks.options import Options
 from benchmarks.scenes import crops, scenes
 from benchmarks.timing import medians
 from vreid_infer import Embedder
 from vreid_infer.arrays import Pixels
-from vreid_infer.drawing import draw_vehicle
 from vreid_infer.export.convert import export
 from vreid_infer.gpu import driver
 from vreid_infer.gpu.plugin import plugin_path
-from vreid_infer.layouts import read_dataset
 from vreid_infer.preprocess import prepare_batch
 from vreid_infer.train.checkpoint import create_network, load_checkpoint, save_checkpoint
 from vreid_infer.train.cuda_backend import kernel_warp
@@ -32,7 +25,7 @@ from vreid_infer.train.perspective import warp
 from vreid_infer.train.recipes import resolve
 
 Row = tuple[str, str, str]  # what, result, target
-PYTEST = [sys.executable, "-m", "pytest", "-q", str(Path(__file__).parents[1] / "tests" / "test_gpu.py")]
+PYTEST = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", str(Path(__file__).parents[1] / "tests")]
 LAUNCHES = 50
 
 
@@ -96,7 +89,7 @@ def serving(name: str, embedder: Embedder, checkpoint: Path, pool: list[Pixels],
         }
     )
     cosine = (embedder.embed_boxes(*frames[0]) * eager(network, *frames[0])).sum(1).mean()
-    result = f"{1000 * times['ours']:.2f} ms, {times['eager'] / times['ours']:.1f}x, cosine {cosine:.4f}"
+    result = f"{times['ours']:.2f} ms, {times['eager'] / times['ours']:.1f}x, cosine {cosine:.4f}"
     return f"{network.info.architecture}, {name}, {boxes} boxes", result, f"{5 if boxes == 1 else 4}x, 0.999"
 
 
@@ -110,25 +103,17 @@ def untrained(model: str, pool: list[Pixels], folder: Path) -> Path:
     return folder / f"{model}.safetensors"
 
 
-def main(folder: Path) -> list[Row]:
-    pool = crops(read_dataset(sys.argv[1])) if sys.argv[1:] else [draw_vehicle(n, 11 * n) for n in range(128)]
-    rows = list(checks())
+def run(options: Options) -> None:
+    if not driver.gpu_count():
+        raise SystemExit("The NVIDIA driver shows no GPU, so nothing was run.")
+    pool, rows = crops(options.data), list(checks())
     for dtype in torch.float16, torch.float32:
         for layout in torch.channels_last, torch.contiguous_format:
             rows += kernel(dtype, layout)
-    for checkpoint in [*map(Path, sys.argv[2:])] or [
-        untrained(name, pool, folder) for name in ("sdlau", "lfasm")
-    ]:
-        for name, embedder in backends(checkpoint, folder):
+    for model in "sdlau", "lfasm":
+        checkpoint = untrained(model, pool, options.scratch)
+        for name, embedder in backends(checkpoint, options.scratch):
             rows += (serving(name, embedder, checkpoint, pool, boxes) for boxes in (1, 64))
-    return rows
-
-
-if __name__ == "__main__":
-    if not driver.gpu_count():
-        sys.exit("The NVIDIA driver shows no GPU, so nothing was run.")
-    with tempfile.TemporaryDirectory() as scratch:
-        table = main(Path(scratch))
     print(f"\n| {torch.cuda.get_device_name()} | result | target |\n|---|---|---|")
-    print(*(f"| {' | '.join(row)} |" for row in table), sep="\n")
-    sys.exit(any(result == "FAILED" for _, result, _ in table))
+    print(*(f"| {' | '.join(row)} |" for row in rows), sep="\n")
+    sys.exit(any(result == "FAILED" for _, result, _ in rows))

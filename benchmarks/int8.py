@@ -1,26 +1,23 @@
-"""A checkpoint from frame to vectors: our INT8 and FP32 exports beside eager PyTorch with PIL.
-
-python -m benchmarks.int8 DATA CHECKPOINT
-"""
+"""Full-size models from frame to vectors: our INT8 and FP32 exports beside eager PyTorch with PIL."""
 
 import copy
-import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
 
+from benchmarks.models import trained
+from benchmarks.options import Options
 from benchmarks.scenes import crops, scenes
 from benchmarks.timing import THREADS, compare
 from vreid_infer import Embedder, retinex
 from vreid_infer.arrays import Pixels, Vectors
-from vreid_infer.dataset import Dataset
 from vreid_infer.export.convert import export
-from vreid_infer.layouts import read_dataset
 from vreid_infer.train.checkpoint import load_checkpoint
 from vreid_infer.train.network import Network
+
+EPOCHS = {"sdlau": 5, "lfasm": 4}
 
 
 def eager(network: Network, frame: Pixels, boxes: list[list[int]]) -> Vectors:
@@ -33,31 +30,31 @@ def eager(network: Network, frame: Pixels, boxes: list[list[int]]) -> Vectors:
         return network(pixels.to(network.mean.device)).cpu().numpy()
 
 
-def measure(data: Dataset, network: Network, fp32: Embedder, int8: Embedder, boxes: int) -> None:
-    frames, planar = scenes(crops(data), boxes), copy.deepcopy(network)
+def measure(options: Options, checkpoint: Path) -> None:
+    data, network, embedders = options.data, load_checkpoint(checkpoint), []
+    for precision, source in ("fp32", checkpoint), ("int8", options.scratch / "fp32.onnx"):
+        export(
+            source,
+            out := options.scratch / f"{precision}.onnx",
+            precision=precision,
+            crops=[s.path for s in data.train],
+        )
+        embedders.append(Embedder(out, "cpu", THREADS))
+    (fp32, int8), planar = embedders, copy.deepcopy(network)
     planar.backbone.conv1.register_forward_pre_hook(lambda module, inputs: inputs[0].contiguous())
-    candidates = {
-        "INT8 ONNX": lambda n: int8.embed_boxes(*frames[n % len(frames)]),
-        "FP32 ONNX": lambda n: fp32.embed_boxes(*frames[n % len(frames)]),
-        "eager PyTorch with PIL, channels-last": lambda n: eager(network, *frames[n % len(frames)]),
-        "eager PyTorch with PIL, NCHW": lambda n: eager(planar, *frames[n % len(frames)]),
-    }
-    compare(f"{network.info.architecture}, {boxes} boxes", candidates, *((9, 6) if boxes == 1 else (3, 2)))
 
+    def boxes(count: int, rounds: int, burst: int) -> None:
+        frames = scenes(crops(data), count)
+        candidates = {
+            "INT8 ONNX": lambda n: int8.embed_boxes(*frames[n % len(frames)]),
+            "FP32 ONNX": lambda n: fp32.embed_boxes(*frames[n % len(frames)]),
+            "eager PyTorch with PIL, channels-last": lambda n: eager(network, *frames[n % len(frames)]),
+            "eager PyTorch with PIL, NCHW": lambda n: eager(planar, *frames[n % len(frames)]),
+        }
+        compare(f"{network.info.architecture}, {count} boxes", candidates, *options.turns(rounds, burst))
 
-def main(data: Dataset, checkpoint: str) -> None:
-    torch.set_num_threads(THREADS)
-    with tempfile.TemporaryDirectory() as folder:
-        for precision in "fp32", "int8":
-            export(
-                checkpoint,
-                Path(folder, f"{precision}.onnx"),
-                precision=precision,
-                crops=[s.path for s in data.train],
-            )
-        fp32, int8 = (Embedder(Path(folder, f"{name}.onnx"), "cpu", THREADS) for name in ("fp32", "int8"))
-    for boxes in 1, 16:
-        measure(data, load_checkpoint(checkpoint), fp32, int8, boxes)
+    boxes(1, 9, 6)
+    boxes(16, 5, 2)
     files = [sample.path for sample in (*data.query, *data.gallery)]
     cosines = (fp32.embed(files) * int8.embed(files)).sum(1)
     print(
@@ -66,5 +63,7 @@ def main(data: Dataset, checkpoint: str) -> None:
     print(f"mAP: FP32 {data.score(fp32.embed).mAP:.2%}, INT8 {data.score(int8.embed).mAP:.2%}")
 
 
-if __name__ == "__main__":
-    main(read_dataset(sys.argv[1]), sys.argv[2])
+def run(options: Options) -> None:
+    torch.set_num_threads(THREADS)
+    for model, epochs in list(EPOCHS.items())[: options.size(None, 1)]:
+        measure(options, trained(options, model, model, size=256, epochs=epochs))

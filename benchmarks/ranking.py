@@ -1,86 +1,65 @@
-"""Re-ranking and evaluation beside torchreid.  python -m benchmarks.ranking PEER [DATA]
+"""Re-ranking and evaluation beside torchreid, at VeRi's size and far beyond."""
 
-PEER is a folder that holds torchreid's rerank.py and its compiled rank_cy module.
-With DATA the vectors are real embeddings; without, they are clustered, and the large sizes run too.
-"""
-
-import importlib
-import re
 import sys
-import time
-from collections.abc import Callable
-from pathlib import Path
+from functools import partial
+from importlib import import_module
 
 import numpy as np
 
 from benchmarks import vectors as sources
-from benchmarks.timing import compare
+from benchmarks.options import Options
+from benchmarks.timing import compare, once
 from vreid_infer import evaluate, rerank
+from vreid_infer.arrays import Indices, Vectors
 
 QUERIES, ITEMS = 1678, 11_579
 
 
-def measured(title: str, work: Callable[[], object]) -> object:
-    """Prints the time, and the peak memory above what the process held before (Linux)."""
-
-    def peak() -> int:
-        return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-    Path("/proc/self/clear_refs").write_text("5")  # resets this process's own peak
-    before, start = peak(), time.perf_counter()
-    result = work()
-    print(
-        f"{title:44} {time.perf_counter() - start:7.2f} s {(peak() - before) * 1024 / 1e9:6.2f} GB",
-        flush=True,
-    )
-    return result
-
-
-def at_veri_size() -> None:
-    rows, ids = (
-        sources.real(sys.argv[2], QUERIES + ITEMS) if sys.argv[2:] else sources.clustered(QUERIES + ITEMS, 66)
-    )
+def beside_torchreid(options: Options, rows: Vectors, ids: Indices, queries: int) -> None:
     query, gallery, cameras = (
-        rows[:QUERIES],
-        rows[QUERIES:],
+        rows[:queries],
+        rows[queries:],
         np.random.default_rng(0).integers(0, 20, len(rows)),
     )
-    labels = ids[:QUERIES], ids[QUERIES:], cameras[:QUERIES], cameras[QUERIES:]
-    their_rerank, their_rank = (
-        importlib.import_module("rerank").re_ranking,
-        importlib.import_module("rank_cy").evaluate_cy,
-    )
-
-    rerank(query[:9], gallery[:99])  # imports SciPy
-    best, distances = measured("rerank", lambda: rerank(query, gallery))
-    pairs = (query, gallery), (query, query), (gallery, gallery)
-    expected = measured("torchreid's re_ranking", lambda: their_rerank(*(1 - a @ b.T for a, b in pairs)))
-    gaps = np.abs(distances - np.take_along_axis(expected, best, 1))
-    print(f"distances within 1e-4: {(gaps <= 1e-4).mean():.4%}; largest gap {gaps.max():.1e}")
-
+    labels = ids[:queries], ids[queries:], cameras[:queries], cameras[queries:]
+    best, distances = once("rerank", lambda: rerank(query, gallery))
     candidates = {
         "evaluate": lambda n: evaluate(query, gallery, *labels),
-        "product and torchreid's Cython evaluator": lambda n: their_rank(
-            1 - query @ gallery.T, *labels, 50, False
-        ),
         "the product alone": lambda n: query @ gallery.T,
     }
-    compare("Evaluation", candidates, 5, 1)
-    ours, (cmc, mean_ap), _ = (run(0) for run in candidates.values())
-    print(f"mAP {ours.mAP:.6f} and {mean_ap:.6f}; largest CMC gap {np.abs(ours.cmc[:50] - cmc).max():.1e}\n")
+    if options.torchreid:
+        sys.path.append(str(options.torchreid))
+        their_rerank, their_rank = import_module("rerank").re_ranking, import_module("rank_cy").evaluate_cy
+        pairs = (query, gallery), (query, query), (gallery, gallery)
+        expected = once("torchreid's re_ranking", lambda: their_rerank(*(1 - a @ b.T for a, b in pairs)))
+        gaps = np.abs(distances - np.take_along_axis(expected, best, 1))
+        print(f"distances within 1e-4: {(gaps <= 1e-4).mean():.4%}; largest gap {gaps.max():.1e}")
+
+        def theirs(n: int) -> tuple[Vectors, float]:
+            return their_rank(1 - query @ gallery.T, *labels, 50, False)
+
+        candidates["product and torchreid's Cython evaluator"] = theirs
+        ours, (cmc, mean_ap) = evaluate(query, gallery, *labels), theirs(0)
+        print(
+            f"mAP {ours.mAP:.6f} and {mean_ap:.6f}; largest CMC gap {np.abs(ours.cmc[:50] - cmc).max():.1e}"
+        )
+    else:
+        print("torchreid is skipped: pass --torchreid")
+    compare("Evaluation", candidates, *options.turns(5, 1))
 
 
-def at_large_sizes() -> None:
-    rows, ids = sources.clustered(2000 + 1_097_649, 30)
-    measured(
-        "evaluate at 2,000 x 1,097,649", lambda: evaluate(rows[:2000], rows[2000:], ids[:2000], ids[2000:])
-    )
-    fewer = sources.clustered(QUERIES + 10 * ITEMS, 66)[0]
-    measured("rerank at 1,678 x 115,790", lambda: rerank(fewer[:QUERIES], fewer[QUERIES:]))
-
-
-if __name__ == "__main__":
-    sys.path.append(sys.argv[1])
-    at_veri_size()
-    if not sys.argv[2:]:
-        at_large_sizes()
+def run(options: Options) -> None:
+    queries, items = options.size((QUERIES, ITEMS), (20, 80))
+    rerank(np.eye(3), np.eye(3))  # imports SciPy
+    print("Clustered vectors")
+    beside_torchreid(options, *sources.clustered(queries + items, 66), queries)
+    print("\nReal embeddings")
+    beside_torchreid(options, *sources.real(options, queries + items), queries)
+    rows, ids = sources.clustered(queries + 10 * items, 66)
+    print()
+    once(f"rerank at {queries:,} x {10 * items:,}", lambda: rerank(rows[:queries], rows[queries:]))
+    queries, items = options.size((2000, 1_097_649), (20, 800))
+    rows, ids = sources.clustered(queries + items, 30)
+    for size in items // 10, items:
+        sides = rows[:queries], rows[queries:][:size], ids[:queries], ids[queries:][:size]
+        once(f"evaluate at {queries:,} x {size:,}", partial(evaluate, *sides))

@@ -1,17 +1,18 @@
-"""Retinex on one thread, beside the same formula in OpenCV.  python -m benchmarks.retinex DATA"""
+"""Retinex on one thread, beside the same formula in OpenCV."""
 
-import sys
+from dataclasses import astuple
 
 import cv2
 import numpy as np
 
+from benchmarks.options import Options
 from benchmarks.scenes import crops
 from benchmarks.timing import compare
-from vreid_infer import Retinex, retinex
+from vreid_infer import Retinex, _native, retinex
 from vreid_infer.arrays import Pixels
-from vreid_infer.layouts import read_dataset
 
 SETTINGS = Retinex()
+UNPACKED = astuple(SETTINGS)
 MIRROR = cv2.BORDER_REFLECT
 
 
@@ -19,9 +20,7 @@ def pyramid(image: Pixels) -> Pixels:
     """Blurs, logarithm and power all on a 32x32 copy; only the gain is scaled back up."""
     size = image.shape[1::-1]
     small = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
-    while small.shape[0] >= 64 and not (
-        small.shape[0] % 2 or small.shape[1] % 2
-    ):  # OpenCV's fastest reduction
+    while small.shape[0] >= 64 and not any(side % 2 for side in small.shape):  # OpenCV's fastest reduction
         small = cv2.resize(small, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
     fine = cv2.resize(small, (32, 32), interpolation=cv2.INTER_AREA).astype(np.float32) + SETTINGS.offset
     coarse = cv2.resize(fine, (8, 8), interpolation=cv2.INTER_AREA)
@@ -42,20 +41,22 @@ def gaussian(image: Pixels) -> list[object]:
     return [cv2.GaussianBlur(pixels, (0, 0), sigma, borderType=MIRROR) for sigma in SETTINGS.sigmas]
 
 
-def measure(images: list[Pixels], with_gaussian: bool) -> None:
-    candidates = {
-        "retinex": lambda n: retinex(images[n % len(images)], threads=1),
-        "OpenCV pyramid": lambda n: pyramid(images[n % len(images)]),
-    }
+def measure(images: list[Pixels], with_gaussian: bool, turns: tuple[int, int]) -> None:
+    candidates = {"retinex": lambda n: retinex(images[n % len(images)], threads=1)}
+    for isa in _native.instruction_sets()[1:]:  # what other processors get
+        candidates[f"its {isa} kernel"] = lambda n, isa=isa: _native.retinex(
+            images[n % len(images)][None], True, UNPACKED, 1, isa
+        )
+    candidates["OpenCV pyramid"] = lambda n: pyramid(images[n % len(images)])
     if with_gaussian:
         candidates["three-channel GaussianBlur"] = lambda n: gaussian(images[n % len(images)])
-    compare("Retinex at {1}x{0}".format(*images[0].shape), candidates, rounds=5, burst=20)
+    compare("Retinex at {1}x{0}".format(*images[0].shape), candidates, *turns)
     error = max(np.abs(pyramid(image).astype(int) - retinex(image)).max() for image in images)
     print(f"  the pyramid is up to {error} grey levels off")
 
 
-if __name__ == "__main__":
+def run(options: Options) -> None:
     cv2.setNumThreads(1)
-    real = crops(read_dataset(sys.argv[1]))[:8]
-    for size in (256, 256), (96, 96), (1920, 1080):
-        measure([cv2.resize(crop, size) for crop in real], with_gaussian=size == (256, 256))
+    real = crops(options.data)[:8]
+    for size in (20, 20), (96, 96), (256, 256), (1920, 1080), (3840, 2160):
+        measure([cv2.resize(crop, size) for crop in real], size == (256, 256), options.turns(5, 20))

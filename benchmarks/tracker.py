@@ -1,24 +1,17 @@
-"""`get_features` beside boxmot's ONNX backend, on the bundled network.
+"""`get_features` beside boxmot's ONNX backend, on the bundled network."""
 
-python -m benchmarks.tracker CALIBRATION_CROPS VIDEO
-
-Boxes come from background subtraction, so VIDEO needs a fixed camera. Needs boxmot.
-"""
-
-import sys
-import tempfile
-from pathlib import Path
+from importlib.util import find_spec
 
 import cv2
 import numpy as np
 import torch
 
+from benchmarks.options import Options
 from benchmarks.timing import THREADS, compare
 from vreid_infer import Embedder
 from vreid_infer.arrays import Pixels
 from vreid_infer.embedder import BUNDLED_MODEL
 from vreid_infer.export.convert import export
-from vreid_infer.images import find_images
 
 
 def detections(video: str) -> list[tuple[Pixels, np.ndarray]]:
@@ -28,39 +21,38 @@ def detections(video: str) -> list[tuple[Pixels, np.ndarray]]:
     background = np.median(frames[::10], 0).astype(np.uint8)
     for frame in frames:
         brighter = cv2.subtract(frame, background).max(2) > 50
-        parts = cv2.connectedComponentsWithStats(cv2.dilate(brighter.astype(np.uint8), np.ones((25, 25))))[2][
-            1:
-        ]
+        blobs = cv2.dilate(brighter.astype(np.uint8), np.ones((25, 25)))
+        parts = cv2.connectedComponentsWithStats(blobs)[2][1:]
         if boxes := [(x, y, x + width, y + height) for x, y, width, height, area in parts if area > 6000]:
             found.append((frame, np.array(boxes, np.float32)))
     return found
 
 
-def main(folder: Path) -> None:
+def run(options: Options) -> None:
+    if not options.video or not find_spec("boxmot"):
+        return print("skipped: install boxmot, and pass --video")
     from boxmot.reid.backends.onnx_backend import ONNXBackend
 
+    torch.set_num_threads(THREADS)
+    folder, crops = options.scratch, [sample.path for sample in options.data.train]
     ONNXBackend._ensure_onnxruntime_installed = lambda self: None  # it would install another over ours
     export(BUNDLED_MODEL, folder / "resnet50_vreid.onnx", target="boxmot")
-    export(BUNDLED_MODEL, folder / "int8.onnx", precision="int8", crops=find_images(Path(sys.argv[1])))
+    export(BUNDLED_MODEL, folder / "int8.onnx", precision="int8", crops=crops)
     runners = {
         "boxmot's ONNX backend": ONNXBackend(folder / "resnet50_vreid.onnx", torch.device("cpu"), False),
         "our FP32": Embedder(None, "cpu", THREADS),
         "our INT8": Embedder(folder / "int8.onnx", "cpu", THREADS),
     }
-    frames = detections(sys.argv[2])
+    frames = detections(str(options.video))
     for repeats in 1, 16:
         tiled = [(np.tile(boxes, (repeats, 1)), frame) for frame, boxes in frames[:: 3 * repeats]]
         work = {
             name: lambda n, r=r, t=tiled: [r.get_features(*one) for one in t] for name, r in runners.items()
         }
-        compare(f"{len(tiled)} frames, {sum(len(boxes) for boxes, _ in tiled)} boxes", work, 7, 1)
+        compare(
+            f"{len(tiled)} frames, {sum(len(boxes) for boxes, _ in tiled)} boxes", work, *options.turns(7, 1)
+        )
     theirs, fp32, int8 = (np.vstack([r.get_features(b, f) for f, b in frames]) for r in runners.values())
     print(
         f"cosine to FP32: boxmot {(theirs * fp32).sum(1).mean():.4f}, INT8 {(int8 * fp32).sum(1).mean():.4f}"
     )
-
-
-if __name__ == "__main__":
-    torch.set_num_threads(THREADS)
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))

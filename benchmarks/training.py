@@ -1,13 +1,11 @@
-"""Model sizes, and the loader's share of a training step.  python -m benchmarks.training DATA"""
-
-import sys
+"""Model sizes, and the loader's share of a training step."""
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.models import QUICK
+from benchmarks.options import Options
 from benchmarks.timing import THREADS, compare
-from vreid_infer.dataset import Dataset
-from vreid_infer.layouts import read_dataset
 from vreid_infer.train.batches import Batches
 from vreid_infer.train.checkpoint import create_network
 from vreid_infer.train.learner import Learner
@@ -25,20 +23,23 @@ def print_size(model: str, **changes: object) -> None:
     )
 
 
-def time_loader(data: Dataset, name: str) -> None:
-    design, recipe = resolve("lfasm" if name == "lfasm" else "sdlau", name)
+def time_loader(options: Options, name: str) -> None:
+    design, recipe = resolve("lfasm" if name == "lfasm" else "sdlau", name, **options.size({}, QUICK))
     network = create_network(design)
-    batches = Batches(data.train, [network.info], recipe)
+    batches = Batches(options.data.train, [network.info], recipe)
     learner, batch = Learner(network, None, batches.classes, recipe, torch.device("cpu")), batches[0]
-    candidates = {"loading, one worker": batches.__getitem__, "the step": lambda n: learner.step(batch, n, 1)}
-    compare(f"Recipe {name}, {len(batch.labels)} images a batch", candidates, rounds=1, burst=3)
+    candidates = {
+        "loading, one worker": lambda n: batches[n + 1],
+        "the step": lambda n: learner.step(batch, n + 1, 1),
+    }
+    compare(f"Recipe {name}, {len(batch.labels)} images a batch", candidates, *options.turns(1, 3))
 
 
-if __name__ == "__main__":
+def run(options: Options) -> None:
     torch.set_num_threads(THREADS)
     for model in "sdlau", "lfasm":
         print_size(model)
         print_size(model, size=234 if model == "lfasm" else 256)
     print_size("sdlau", recipe="small")
-    for recipe_name in RECIPES:
-        time_loader(read_dataset(sys.argv[1]), recipe_name)
+    for name in RECIPES:
+        time_loader(options, name)

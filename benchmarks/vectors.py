@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
+from benchmarks.options import Options
 from vreid_infer import Embedder
 from vreid_infer.arrays import Indices, Vectors, unit_rows
-from vreid_infer.layouts import read_dataset
 from vreid_infer.train.augment import distort, repaint
 
 DIM, CHUNK = 512, 50_000
@@ -29,30 +29,31 @@ def clustered(count: int, per_vehicle: int) -> tuple[Vectors, Indices]:
     return rows, ids
 
 
-def real(data: str, count: int) -> tuple[Vectors, Indices]:
+def real(options: Options, count: int) -> tuple[Vectors, Indices]:
     """Embeddings of 13,257 distorted views of 200 vehicles; for more, of every vehicle in several paints.
 
     Embedding a million takes an hour, so past that number each is a random blend of three real ones.
     """
-    rng, samples = np.random.default_rng(0), read_dataset(data).samples()
+    rng, samples = np.random.default_rng(0), options.data.samples()
+    views = options.size(REAL_VIEWS, 100)
     names, vehicle = np.unique([sample.vehicle for sample in samples], return_inverse=True)
     images = [cv2.resize(cv2.imread(str(sample.path)), (96, 96)) for sample in samples]
-    picks = rng.choice(np.flatnonzero(vehicle < (200 if count <= REAL_VIEWS else len(names))), REAL_VIEWS)
-    paints = rng.integers(0, 1 if count <= REAL_VIEWS else 4, REAL_VIEWS)
+    picks = rng.choice(np.flatnonzero(vehicle < (200 if count <= views else len(names))), views)
+    paints = rng.integers(0, 1 if count <= views else 4, views)
     painted = (
         repaint(images[n], np.random.default_rng([vehicle[n], p])) if p else images[n]
         for n, p in zip(picks, paints, strict=True)
     )
     seen = Embedder(device="cpu").embed(distort(image, rng, 1) for image in painted)
-    if count <= REAL_VIEWS:
+    if count <= views:
         return seen[:count], vehicle[picks[:count]]
-    rows, main = np.empty((count, DIM), np.float32), rng.integers(0, REAL_VIEWS, count)
+    rows, main = np.empty((count, DIM), np.float32), rng.integers(0, views, count)
     for start in range(0, count, CHUNK):
         blend = seen[main[start : start + CHUNK]]
         for _ in range(2):
             blend += (
                 rng.uniform(0, 0.5, (len(blend), 1)).astype(np.float32)
-                * seen[rng.integers(0, REAL_VIEWS, len(blend))]
+                * seen[rng.integers(0, views, len(blend))]
             )
         rows[start : start + CHUNK] = unit_rows(blend, "")
     return rows, vehicle[picks[main]]

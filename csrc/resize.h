@@ -48,14 +48,24 @@ VREID_INLINE void resize_body(Image in, int height, int width, uint8_t* out) {
   const Taps down(in.height, height), across(in.width, width);
   const int values = 3 * in.width;
   Buffer blend(values + 1), resampled(3 * width + 1);
-  std::vector<uint8_t> scratch;
+  std::vector<uint8_t> scratch[4];
   for (int y = 0; y < height; ++y) {
     float* __restrict sum = blend.data();
     std::fill_n(sum, values, 0.0f);
-    for (int t = 0; t < down.count; ++t) {
+    int t = 0;
+    for (; t + 4 <= down.count; t += 4) {  // large crops: a quarter of the passes over the sums
+      const float* weights = &down.weights[size_t(y) * down.count + t];
+      const float p = weights[0], q = weights[1], r = weights[2], s = weights[3];
+      const uint8_t* __restrict a = packed_row(in, down.first[y] + t, scratch[0]);
+      const uint8_t* __restrict b = packed_row(in, down.first[y] + t + 1, scratch[1]);
+      const uint8_t* __restrict c = packed_row(in, down.first[y] + t + 2, scratch[2]);
+      const uint8_t* __restrict d = packed_row(in, down.first[y] + t + 3, scratch[3]);
+      for (int i = 0; i < values; ++i) sum[i] = sum[i] + p * a[i] + q * b[i] + r * c[i] + s * d[i];
+    }
+    for (; t < down.count; ++t) {
       const float weight = down.weights[size_t(y) * down.count + t];
       if (weight == 0) continue;
-      const uint8_t* __restrict row = packed_row(in, down.first[y] + t, scratch);
+      const uint8_t* __restrict row = packed_row(in, down.first[y] + t, scratch[0]);
       for (int i = 0; i < values; ++i) sum[i] += weight * row[i];
     }
     float* row = resampled.data();

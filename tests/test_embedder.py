@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,9 +9,10 @@ import onnx
 import pytest
 from PIL import Image
 
-from vreid_infer import Embedder, ImageError
+from vreid_infer import Embedder, ImageError, pipeline
 from vreid_infer.drawing import draw_vehicle
 from vreid_infer.embedder import BUNDLED_MODEL
+from vreid_infer.preprocess import prepare
 
 CARS = [draw_vehicle(n, 17 * n) for n in range(21)]
 FRAME = np.random.default_rng(0).integers(0, 256, (60, 100, 3), np.uint8)
@@ -183,3 +185,20 @@ def test_serving_is_silent_and_loads_no_torch(tmp_path):
     )
     result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, b"", b"")
+
+
+def test_large_images_are_prepared_side_by_side(embedder, crops, monkeypatch):
+    expected, names = embedder.embed(crops[:3]), set()
+
+    def watched(*given):
+        names.add(threading.current_thread().name)
+        prepare(*given)
+
+    monkeypatch.setattr(pipeline, "WORTH_A_POOL_SECONDS", 0)
+    monkeypatch.setattr(pipeline, "prepare", watched)
+    np.testing.assert_array_equal(embedder.embed(crops[:3]), expected)
+    assert len(names) > 1 and np.isnan(embedder.embed([*crops[:2], b"x"], on_error="nan")[:, 0]).tolist() == [
+        0,
+        0,
+        1,
+    ]

@@ -7,7 +7,7 @@ from helpers import clustered
 
 from vreid_infer import Gallery, _native
 from vreid_infer.gpu.torch_scan import TorchScanner
-from vreid_infer.retrieval import approximate, nearest
+from vreid_infer.retrieval import approximate, nearest, rows
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -165,3 +165,20 @@ def test_the_approximate_mode_follows_changes(monkeypatch):
     gallery.add(queries, [f"new {n}" for n in range(100)])
     assert recall() >= 0.98 and gallery._approximate._built[0] is index
     assert gallery.search(queries[5], 1, approximate=True).keys == [["new 5"]]
+
+
+@pytest.mark.parametrize("kept", [0, 40, 64])
+def test_rows_in_memory_follow_every_change(kept, monkeypatch):
+    """Ids run far past the number of slots, while the items that remain fit them or just fail to."""
+    monkeypatch.setattr(rows, "KEPT_ROWS", kept)
+    rng, gallery, stored = np.random.default_rng(0), Gallery(), {}
+    for step in range(150):
+        key = str(step - int(rng.integers(3)))
+        stored[key] = clustered(rng, 1, 8, 1)[0][0], step
+        gallery.add(stored[key][0], key, times=step, replace=True)
+        for old in [key for key, (_, time) in stored.items() if time < step - 30 - step % 20]:
+            gallery.remove(old)
+            del stored[old]
+        hits = gallery.search(query := clustered(rng, 1, 8, 1)[0][0], 99)
+        best = sorted(stored, key=lambda key: -stored[key][0] @ query)
+        assert hits.keys == [best] and hits.times == [[stored[key][1] for key in best]]

@@ -5,6 +5,7 @@ import zlib
 import cv2
 import numpy as np
 import pytest
+from helpers import blocky_image
 from PIL import Image
 
 from vreid_infer import ImageError
@@ -113,3 +114,17 @@ def test_finding_images(tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "b" / "loop").symlink_to(tmp_path)
     assert find_images(tmp_path) == [tmp_path / "a/1.png", tmp_path / "b/2.JPG"]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"subsampling": 0}, {"subsampling": 1}, {"progressive": True}, {"keep_rgb": True}]
+)
+def test_both_jpeg_decoders_give_the_same_pixels(options):
+    rng = np.random.default_rng(0)
+    for shape in (1, 1), (3, 50), (77, 131):
+        Image.fromarray(blocky_image(rng, *shape)).save(buffer := io.BytesIO(), "JPEG", **options)
+        whole = buffer.getvalue()
+        for content in whole, whole[:-2] + b"padding that cameras leave" + whole[-2:]:
+            np.testing.assert_array_equal(load(content)[0], Image.open(io.BytesIO(content)))
+    with pytest.raises(ImageError, match="truncated"):
+        load(whole[:-300])

@@ -102,12 +102,7 @@ def test_it_is_an_ordinary_checkpoint(vreid, theirs, vehicles, crops, tmp_path):
 
 @pytest.mark.skipif("VREID_FASTREID" not in os.environ, reason="needs a checkout of FastReID")
 def test_against_fastreid_itself(real_data):
-    command = [
-        sys.executable,
-        "-m",
-        "benchmarks.fastreid",
-        os.environ["VREID_FASTREID"],
-        real_data / "twocam",
-        "--parity",
-    ]
-    subprocess.run(command, check=True, cwd=Path(__file__).parents[1])
+    arguments = real_data / "twocam", "fastreid", "--quick", "--fastreid", os.environ["VREID_FASTREID"]
+    subprocess.run(
+        [sys.executable, "-m", "benchmarks", *arguments], check=True, cwd=Path(__file__).parents[1]
+    )

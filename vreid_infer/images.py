@@ -3,12 +3,14 @@
 import io
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import simplejpeg
 from numpy.lib.stride_tricks import as_strided
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from vreid_infer import _native
 from vreid_infer.arrays import Pixels
@@ -58,7 +60,7 @@ def load(image: ImageInput, bgr: bool = True) -> tuple[Pixels, bool]:
         if isinstance(image, Image.Image):
             return _decode(image), False
         with _open(image) as opened:
-            return _decode(opened), False
+            return _decode_file(opened), False
     except MemoryError:
         raise
     except Exception as error:  # Pillow's decoders raise many types
@@ -120,7 +122,7 @@ def find_images(folder: Path) -> list[Path]:
     return found
 
 
-def _open(source: PathLike | bytes | bytearray | memoryview) -> Image.Image:
+def _open(source: PathLike | bytes | bytearray | memoryview) -> ImageFile.ImageFile:
     size = os.stat(source).st_size if isinstance(source, (str, os.PathLike)) else len(source)
     if not 0 < size <= MAX_FILE_BYTES:
         raise ImageError(f"expected an image file of 1 byte to 512 MiB, got {size:,} bytes")
@@ -129,10 +131,24 @@ def _open(source: PathLike | bytes | bytearray | memoryview) -> Image.Image:
     )
 
 
+def _decode_file(image: ImageFile.ImageFile) -> Pixels:
+    """simplejpeg gives Pillow's pixels in half the time. Pillow judges the JPEG files that it objects to."""
+    if image.format == "JPEG" and image.mode == "RGB" and image.fp and _is_upright(image):
+        _check_size(*image.size)
+        image.fp.seek(0)
+        with suppress(ValueError):
+            return np.asarray(simplejpeg.decode_jpeg(image.fp.read(), strict=True))
+    return _decode(image)
+
+
+def _is_upright(image: Image.Image) -> bool:
+    return bool(image.getexif().get(ExifTags.Base.Orientation, 1) == 1)
+
+
 def _decode(image: Image.Image) -> Pixels:
     _check_size(*image.size)
     image.load()
-    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+    if not _is_upright(image):
         image = ImageOps.exif_transpose(image)
     if image.mode == "F":
         raise ImageError("expected 8 or 16 bits a sample, got floats, whose range would be a guess")

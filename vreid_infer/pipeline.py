@@ -5,6 +5,7 @@ another's inference, and no lane waits for the others between layers.
 """
 
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,7 +20,8 @@ from vreid_infer.gpu.frames import DeviceImage
 from vreid_infer.images import ImageError, ImageInput
 from vreid_infer.preprocess import empty_batch, prepare
 
-SHARING_EFFICIENCY = 0.8  # of threads that share one image, against a lane for each
+SERIAL_SHARE = 0.09  # of the network, which threads that share one batch cannot divide
+WORTH_A_POOL_SECONDS = 0.001
 Item = ImageInput | ImageError  # an error stands in for a box that gave no crop
 
 
@@ -39,11 +41,21 @@ class _Batch:
         self.size += 1
 
     def embed(self, noun: str, tolerant: bool, alone: bool) -> Vectors:
-        for row, item in self.waiting:
-            self._prepare(row, item)
+        self._prepare_waiting(self.backend.lanes if alone else 1)
         return _checked(
             lambda: self.backend.run(self.pixels[: self.size], alone), self.errors, self.start, noun, tolerant
         )
+
+    def _prepare_waiting(self, threads: int) -> None:
+        """On this thread, until the images prove large enough to be worth others."""
+        start = time.perf_counter()
+        for done, (row, item) in enumerate(self.waiting, 1):
+            self._prepare(row, item)
+            left, each = len(self.waiting) - done, (time.perf_counter() - start) / done
+            if min(threads, left) > 1 and each > WORTH_A_POOL_SECONDS:
+                with ThreadPoolExecutor(min(threads, left), thread_name_prefix="vreid") as pool:
+                    list(pool.map(self._prepare, *zip(*self.waiting[done:], strict=True)))
+                return
 
     def _prepare(self, row: int, item: Item) -> None:
         try:
@@ -110,7 +122,8 @@ def _leaves_lanes_idle(backend: Backend, items: Iterable[Item]) -> bool:
     if not isinstance(items, Sized) or backend.device != "cpu":
         return False
     lanes = min(backend.lanes, MAX_THREADS_IN_A_BATCH)
-    return len(items) < SHARING_EFFICIENCY * lanes * -(-len(items) // backend.lanes)
+    speed_up = lanes / (1 + SERIAL_SHARE * (lanes - 1))
+    return len(items) / speed_up < -(-len(items) // backend.lanes)
 
 
 def _batches(backend: Backend, items: Iterable[Item], bgr: bool) -> Iterator[_Batch]:

@@ -1,0 +1,44 @@
+"""Runs the benchmarks, each in a process of its own. Without names, it runs every comparison with a peer."""
+
+import argparse
+import sys
+import tempfile
+from multiprocessing import get_context
+from pathlib import Path
+
+from benchmarks.options import Options
+from vreid_infer.machine import describe_machine
+
+WITH_PEERS = "int8", "fastreid", "bundled", "tracker", "calls", "commands", "retinex", "gallery", "ranking"
+OTHERS = "endurance", "training", "accuracy", "ablation", "gpu"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("data", type=Path, help="labelled crops")
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(WITH_PEERS + OTHERS)}")
+    parser.add_argument("--runs", type=Path, default=Path("runs/benchmarks"), help="keeps the trained models")
+    parser.add_argument("--quick", action="store_true", help="tiny sizes, to see that everything runs")
+    parser.add_argument("--torchreid", type=Path, help="a folder with its rerank.py and compiled rank_cy")
+    parser.add_argument("--fastreid", type=Path, help="a checkout of FastReID")
+    parser.add_argument("--video", type=Path, help="traffic from a fixed camera, for boxmot")
+    args, failed = parser.parse_intermixed_args(), []
+    if unknown := set(args.names) - {*WITH_PEERS, *OTHERS}:
+        parser.error(f"there is no benchmark {unknown.pop()}")
+    print(describe_machine())
+    for name in args.names or WITH_PEERS:
+        print(f"\n## {name}", flush=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            runs = Path(scratch) if args.quick else args.runs
+            options = Options(
+                args.data, runs, Path(scratch), args.quick, args.torchreid, args.fastreid, args.video
+            )
+            process = get_context("spawn").Process(target=options.run, args=(name,))
+            process.start()
+            process.join()
+        failed += [name] * bool(process.exitcode)
+    sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
+
+
+if __name__ == "__main__":
+    main()
