@@ -1,4 +1,4 @@
-"""Checks a base install, from outside the checkout: its files, and that `vreid search` ranks twocam."""
+"""Checks a base install, from outside the checkout: its files, and the commands from export to search."""
 
 import importlib.metadata
 import importlib.util
@@ -17,23 +17,34 @@ assert all(name.startswith(("vreid_infer", "../")) for name in files), "files ou
 assert {
     f"vreid_infer/{name}" for name in ("py.typed", "train/loop.py", "export/convert.py", "csrc/plugin.cu")
 } <= files
-subprocess.run([vreid, "demo"], check=True, stdout=subprocess.DEVNULL)
+
+
+def output(*arguments: object) -> bytes:
+    return subprocess.check_output([vreid, *map(str, arguments)])
+
+
+output("demo")
+report = json.loads(output("bench", "--seconds", 1, "--json", "--plot", "bench.png"))
+assert {result["precision"] for result in report["results"]} >= {"fp32", "int8"} and not report["skipped"]
 
 twocam = Path(os.environ["VREID_DATA"], "twocam")
 if twocam.is_dir():
     data = read_dataset(twocam)
-    vehicle = {str(sample.path): sample.vehicle for sample in data.samples()}
-    command = [
-        vreid,
-        "search",
-        *(query.path for query in data.query),
-        "--gallery",
-        twocam / "manifest.csv",
-        "--json",
-    ]
-    results = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    right = sum(vehicle[result["query"]] == vehicle[result["matches"][0]["key"]] for result in results)
-    print(f"installed package: {right} of {len(results)} twocam queries right at rank 1")
-    assert right >= 0.9 * len(data.query)
+    vehicle = {sample.path.resolve(): sample.vehicle for sample in data.samples()}
+    output("export", "-o", "int8.onnx", "--precision", "int8", "--calibration", twocam)
+    output("calibrate", twocam, "--model", "int8.onnx", "-o", "calibrated.onnx")
+    output("index", twocam, "--model", "calibrated.onnx", "-o", "cars.gallery")
+    queries = [query.path for query in data.query]
+    for gallery in (
+        [twocam / "manifest.csv"],
+        ["cars.gallery", "--model", "calibrated.onnx", "--camera", data.gallery[0].camera],
+    ):
+        results = json.loads(output("search", *queries, "--json", "--gallery", *gallery))
+        right = sum(
+            vehicle[Path(result["query"]).resolve()] == vehicle[Path(result["matches"][0]["key"]).resolve()]
+            for result in results
+        )
+        print(f"installed package: {right} of {len(results)} twocam queries right at rank 1")
+        assert right >= 0.9 * len(queries)
 else:
     print(f"installed package: the demo runs; {twocam} is absent, so it was not searched")

@@ -12,8 +12,9 @@ import numpy as np
 from benchmarks import vectors as sources
 from benchmarks.options import Options
 from benchmarks.timing import THREADS, compare, once
-from vreid_infer import Gallery
+from vreid_infer import Gallery, _native
 from vreid_infer.arrays import Indices, Vectors
+from vreid_infer.retrieval import nearest
 
 POOL, BATCH, K = 2048, 256, 10  # queries to rotate through, queries in a call, and results
 
@@ -47,8 +48,25 @@ def searching(
     candidates["faiss IndexFlatIP"] = lambda n: flat.search(some(n), K)
     candidates["NumPy"] = lambda n: numpy_search(some(n), items)
     if approximate:
+        for name in _native.scan_variants()[1:2]:  # what older processors get
+            candidates[f"exact, with the {name} scan"] = lambda n, name=name: with_scan(
+                name, gallery, some(n)
+            )
         candidates["approximate"] = lambda n: gallery.search(some(n), K, approximate=True)
     compare(f"{size} queries in {len(items):,}", candidates, *turns)
+
+
+def cache(path: Path) -> None:
+    """The peers' vectors are in memory, so the file is brought into the page cache."""
+    with path.open("rb") as file:
+        while file.read(2**24):
+            pass
+
+
+def with_scan(variant: str, gallery: Gallery, queries: Vectors) -> None:
+    usual, nearest.VARIANT = nearest.VARIANT, variant
+    gallery.search(queries, K)
+    nearest.VARIANT = usual
 
 
 def filled(path: Path, items: Vectors) -> Gallery:
@@ -77,7 +95,11 @@ def measure(options: Options, rows: Vectors, sizes: Sequence[int]) -> None:
     )
     print(f"Its recall: {(rough[:, None] == truth[:, :, None]).any(2).mean():.4f}")
     for size, gallery in galleries.items():
-        for batch, turns in (1, (7, 8)), (BATCH, (3, 2)):
+        for batch, turns in (
+            (1, (7, max(10, min(300, 10**7 // size)))),
+            (BATCH, (3, 2 if gallery is largest else 8)),
+        ):
+            cache(folder / str(size))
             searching(gallery, items[:size], queries, batch, gallery is largest, options.turns(*turns))
 
     def reopen(n: int) -> None:

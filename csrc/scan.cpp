@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <queue>
 #include <stdexcept>
 
@@ -129,16 +130,20 @@ VREID_VNNI void vnni_dots(const Group& group, const TileRows& codes, Dots& dots)
   if (group.count > 32) return vnni_across_queries<4>(group, codes, dots);
   if (group.count > 16) return vnni_across_queries<2>(group, codes, dots);
   if (group.count > 4) return vnni_across_queries<1>(group, codes, dots);
-  for (int r = 0; r < kTile; ++r)
-    for (int q = 0; q < group.count; ++q) {
-      __m512i sum = _mm512_setzero_si512();
-      for (int i = 0; i < group.width; i += 64)
-        sum = add_dots(sum, _mm512_loadu_si512(codes[r] + i), _mm512_load_si512(&group.narrow[q * group.width + i]));
-      alignas(64) int32_t lanes[16];
-      _mm512_store_si512(lanes, sum);
-      dots[r][q] = 0;
-      for (const int32_t lane : lanes) dots[r][q] += lane;
+  for (int q = 0, width = group.width; q < group.count; ++q) {
+    __m512i sum[kTile] = {};
+    for (int i = 0; i < width; i += 64) {
+      const __m512i query = _mm512_load_si512(&group.narrow[q * width + i]);
+#pragma GCC unroll 6
+      for (int r = 0; r < kTile; ++r) sum[r] = add_dots(sum[r], _mm512_loadu_si512(codes[r] + i), query);
     }
+#pragma GCC unroll 6
+    for (int r = 0; r < kTile; ++r) {
+      alignas(64) int32_t lanes[16];
+      _mm512_store_si512(lanes, sum[r]);
+      dots[r][q] = std::accumulate(lanes, lanes + 16, 0);
+    }
+  }
 }
 #endif
 
@@ -156,6 +161,14 @@ VREID_INLINE void sift(Group& group, const CodedRow& row, const uint8_t* codes, 
   const auto possible = [&](int q) {
     return float(dots[q] - group.bias[q]) * group.scale[q] * scale + group.error[q] * length + error >= group.floor[q];
   };
+  const auto keep = [&](int q) __attribute__((always_inline)) {
+    group.keep(q, scale * float_dot(codes, group.exact + q * group.width, group.width), row);
+  };
+  if (group.count <= 4) {
+    for (int q = 0; q < group.count; ++q)
+      if (possible(q)) keep(q);
+    return;
+  }
   uint8_t flags[kGroup] = {};
   if (group.count == kGroup)  // a constant length, for whole vectors
     for (int q = 0; q < kGroup; ++q) flags[q] = possible(q);
@@ -163,10 +176,7 @@ VREID_INLINE void sift(Group& group, const CodedRow& row, const uint8_t* codes, 
     for (int q = 0; q < group.count; ++q) flags[q] = possible(q);
   for (int first = 0; first < group.count; first += 8) {
     uint64_t eight;
-    for (std::memcpy(&eight, flags + first, 8); eight; eight &= eight - 1) {
-      const int q = first + __builtin_ctzll(eight) / 8;
-      group.keep(q, scale * float_dot(codes, group.exact + q * group.width, group.width), row);
-    }
+    for (std::memcpy(&eight, flags + first, 8); eight; eight &= eight - 1) keep(first + __builtin_ctzll(eight) / 8);
   }
 }
 

@@ -1,3 +1,4 @@
+import re
 import shlex
 import tarfile
 from pathlib import Path
@@ -7,11 +8,13 @@ import numpy as np
 import torch
 from scipy.ndimage import gaussian_filter
 
-from vreid_infer import Retinex
+from vreid_infer import ModelInfo, Retinex
 from vreid_infer.drawing import draw_vehicle
 from vreid_infer.preprocess import prepare_batch
 from vreid_infer.train.checkpoint import create_network, save_checkpoint
+from vreid_infer.train.fastreid import FastReID
 from vreid_infer.train.recipes import resolve
+from vreid_infer.train.settings import Architecture
 
 TINY = dict(backbone="resnet10t", stages=3, size=48)
 TINY_FLAGS = shlex.split("--backbone resnet10t --stages 3 --size 48 --no-pretrained --device cpu")
@@ -113,3 +116,26 @@ def film(name, vehicles):
 def unpack_samples(folder):
     with tarfile.open(Path(__file__).with_name("samples") / "format-1.tar.xz") as archive:
         archive.extractall(folder, filter="data")
+
+
+def fastreid_tensors(quiet=False):
+    """A random SBS network's tensors under FastReID's names. A `quiet` one bears INT8."""
+    torch.manual_seed(0)
+    design = Architecture("fastreid", last_stride=1, pooling="gem", neck=True, ibn=True, non_local=1)
+    network = FastReID(ModelInfo("fastreid", 64, 2048, None), design, False)
+    for name, weight in network.named_parameters():
+        if quiet and name.endswith(("bn3.weight", "W.1.weight")):
+            torch.nn.init.constant_(weight, 0.02)
+    ours = awaken(network).state_dict()
+    if quiet:
+        ours["neck.running_mean"] /= 2
+    blocks = {"2_2": "NL_2.0", "2_3": "NL_2.1", "3_3": "NL_3.0", "3_4": "NL_3.1", "3_5": "NL_3.2"}
+    named = {"heads.weight": torch.zeros(576, 2048), "heads.pool_layer.p": torch.tensor([2.5])}
+    for name, tensor in ours.items():
+        if ".first." in name:
+            named[name.replace(".first", "")] = torch.cat([tensor, ours[name.replace("first", "second")]])
+        elif ".second." not in name and name != "pooling.power":
+            name = name.replace("conv1.instance", "bn1.IN").replace("conv1.batch", "bn1.BN")
+            name = re.sub(r"non_local\.(\d_\d)", lambda found: f"backbone.{blocks[found[1]]}", name)
+            named[name.replace("neck.", "heads.bottleneck.0.")] = tensor
+    return named

@@ -1,6 +1,7 @@
 from collections import Counter
 
 import numpy as np
+import pytest
 import torch
 
 from vreid_infer import ModelInfo, Retinex
@@ -23,6 +24,7 @@ def test_balanced_and_covering(vehicles):
     assert {label for batch in labels for label in batch} == set(range(12))
 
 
+@pytest.mark.reported("JDAI-CV/fast-reid#363")
 def test_training_sees_the_pixels_of_serving(vehicles):
     batch = batches(vehicles, flip=False, erase=0)[0]
     for pixels, label in zip(batch.pixels[0].numpy(), batch.labels, strict=True):

@@ -35,6 +35,7 @@ def test_unreadable_files_and_odd_names(vreid, vehicles, tmp_path):
     assert "empty.jpg" in found.err and "\\x1b[2Jcar.jpg" in found.out
 
 
+@pytest.mark.reported("JDAI-CV/fast-reid#18")
 def test_eval_names_its_protocol(vreid, vehicles):
     report = json.loads(vreid("eval", vehicles, "--json").out)
     assert (report["queries"], report["gallery"]) == (12, 36) and report["mAP"] > 0.8

@@ -59,6 +59,7 @@ def test_search_filters_by_camera_and_time(vreid, folder, checkpoint):
     assert "Use that model" in vreid("search", query, "--gallery", "g", "--model", checkpoint, status=1).err
 
 
+@pytest.mark.reported("openvinotoolkit/open_model_zoo#2243", "layumi/Person_reID_baseline_pytorch#201")
 def test_calibrate_then_no_match(vreid, tmp_path):
     for n in range(41):
         (tmp_path / "cars" / str(n)).mkdir(parents=True)

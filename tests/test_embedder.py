@@ -22,6 +22,7 @@ def assert_same(found, expected):
     np.testing.assert_allclose(found, expected, atol=2e-6)
 
 
+@pytest.mark.reported("KaiyangZhou/deep-person-reid#585")
 def test_unit_rows_that_do_not_depend_on_batch_mates(embedder):
     alone = np.vstack([embedder.embed(car) for car in CARS])
     assert (alone.shape, alone.dtype) == ((21, 512), np.float32)
@@ -87,6 +88,7 @@ def test_a_stream_reads_only_a_little_ahead(embedder):
         ([99.9, 59.9, 120, 70], (59, 60), (99, 100)),
     ],
 )
+@pytest.mark.reported("mikel-brostrom/boxmot#1083")
 def test_box_rules(embedder, box, rows, columns):
     assert_same(embedder.embed_boxes(FRAME, box), embedder.embed(FRAME[slice(*rows), slice(*columns)]))
 
@@ -94,6 +96,7 @@ def test_box_rules(embedder, box, rows, columns):
 @pytest.mark.parametrize(
     "box", [[100, 0, 120, 9], [-9, 0, 0, 9], [0, np.nan, 5, 5], [0, 0, np.inf, 5], [30, 20, 9, 9]]
 )
+@pytest.mark.reported("ultralytics/ultralytics#25135")
 def test_bad_boxes(embedder, box):
     boxes = [[0, 0, 9, 9], [1, 1, 20, 20], box]
     with pytest.raises(ImageError, match="box 2"):
@@ -114,6 +117,7 @@ def test_the_first_bad_image_is_reported(embedder):
     assert np.isnan(embedder.embed(images, on_error="nan")).all(1).nonzero()[0].tolist() == [17, 18]
 
 
+@pytest.mark.reported("JDAI-CV/fast-reid#465")
 def test_bad_arguments(embedder):
     for call, cause in [
         (lambda: embedder.embed(FRAME / 255), "uint8"),
@@ -142,6 +146,7 @@ def edited_model(tmp_path, edit):
     return tmp_path / "edited.onnx"
 
 
+@pytest.mark.reported("JDAI-CV/fast-reid#710")
 def test_non_finite_output_is_an_error_even_when_bad_images_are_not(tmp_path):
     def poison(model):
         last = [tensor for tensor in model.graph.initializer if list(tensor.dims) == [512]][-1]

@@ -88,6 +88,7 @@ def test_int8_on_a_processor_without_vnni(exports, crops, tmp_path):
     ).min() > 0.995
 
 
+@pytest.mark.reported("KaiyangZhou/deep-person-reid#585")
 def test_parity_sees_a_fault_that_only_batches_show(exports, crops):
     good, mixing = (OnnxBackend(OnnxFile.read(exports["fp32"]), 1) for _ in range(2))
     mixing.run = lambda batch: good.run(batch)[::-1]

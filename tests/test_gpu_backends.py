@@ -30,6 +30,7 @@ def engine_path(fake_gpu, exported, tmp_path):
 
 @sdlau_only
 @pytest.mark.parametrize("capturable", [True, False])
+@pytest.mark.reported("mikel-brostrom/boxmot#851", "mikel-brostrom/boxmot#1817")
 def test_any_batch_is_split_and_padded(fake_gpu, engine_path, exported, crops, capturable):
     fake_gpu.capturable, fake_gpu.driver.graph_launches = capturable, 0
     served, expected = Embedder(engine_path, threads=1), Embedder(exported("tensorrt"), "cpu").embed(crops)
@@ -40,6 +41,7 @@ def test_any_batch_is_split_and_padded(fake_gpu, engine_path, exported, crops, c
 
 
 @sdlau_only
+@pytest.mark.reported("GeekAlexis/FastMOT#65")
 def test_threads_share_an_engine_and_nothing_leaks(fake_gpu, engine_path, crops):
     served = Embedder(engine_path)
     expected = served.embed(crops)
@@ -77,6 +79,7 @@ def test_frames_on_the_gpu(engine_path, exported, protocol):
 
 
 @sdlau_only
+@pytest.mark.reported("GeekAlexis/FastMOT#127")
 def test_a_foreign_or_damaged_engine_says_how_to_rebuild(fake_gpu, engine_path):
     fake_gpu.__version__ = "11.1.0"
     with pytest.raises(RuntimeError, match=r"TensorRT 10\.3\.0, but .* 11\.1\.0.*vreid export"):

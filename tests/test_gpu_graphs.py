@@ -32,6 +32,7 @@ def types_of(model):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+@pytest.mark.reported("JDAI-CV/fast-reid#527")
 def test_tensorrt_rtx_builds_the_graph(exported, precision):
     trt = pytest.importorskip("tensorrt_rtx")
     path = exported("tensorrt", precision)
@@ -45,6 +46,7 @@ def test_a_graph_that_tensorrt_refuses_is_an_error(exported):
         build_plan(pytest.importorskip("tensorrt_rtx"), onnx.load(exported("onnxruntime", "int8")), 8)
 
 
+@pytest.mark.reported("NVIDIA/TensorRT#1787")
 def test_fp16_spares_the_sensitive_parts(exported):
     model = onnx.load(exported("tensorrt", "fp16"))
     types = types_of(model)

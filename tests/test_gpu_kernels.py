@@ -111,6 +111,7 @@ def test_a_failed_plugin_build_says_why_and_leaves_nothing(tmp_path, monkeypatch
 
 @needs_nvcc
 @pytest.mark.skipif("VREID_TENSORRT_INCLUDE" not in os.environ, reason="needs TensorRT's headers")
+@pytest.mark.reported("JDAI-CV/fast-reid#527")
 def test_the_plugin_builds_and_registers(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert main(["build-plugin", "--include", os.environ["VREID_TENSORRT_INCLUDE"], "--arch", "sm_87"]) == 0

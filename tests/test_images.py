@@ -24,6 +24,7 @@ def encoded(image, form, **options):
 
 
 @pytest.mark.parametrize("name", ["car.png", "CAR.JPG", "xe ô tô 车.webp", "car.bmp", "car.TIFF"])
+@pytest.mark.reported("KaiyangZhou/deep-person-reid#434", "JDAI-CV/fast-reid#209")
 def test_every_form_of_a_picture_gives_one_vector(embedder, tmp_path, name):
     path = tmp_path / name
     RGB.save(path)
@@ -56,6 +57,7 @@ def test_every_form_of_a_picture_gives_one_vector(embedder, tmp_path, name):
     ],
     ids=range(10),
 )
+@pytest.mark.reported("pavancm/CONTRIQUE#19", "juglab/featureforest#7")
 def test_ordinary_files(data, expected, tolerance):
     pixels, bgr = load(data)
     assert not bgr

@@ -1,5 +1,4 @@
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,32 +6,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import TINY_FLAGS, awaken, cosines
+from helpers import TINY_FLAGS, cosines, fastreid_tensors
 
-from vreid_infer import Embedder, ModelInfo
+from vreid_infer import Embedder
 from vreid_infer.export.convert import export
 from vreid_infer.export.import_fastreid import import_fastreid
 from vreid_infer.train.checkpoint import load_checkpoint
-from vreid_infer.train.fastreid import FastReID, NonLocal
-from vreid_infer.train.settings import Architecture
+from vreid_infer.train.fastreid import NonLocal
 
 
 @pytest.fixture(scope="module")
 def theirs():
-    """A random SBS network's tensors under FastReID's names."""
-    torch.manual_seed(0)
-    design = Architecture("fastreid", last_stride=1, pooling="gem", neck=True, ibn=True, non_local=1)
-    ours = awaken(FastReID(ModelInfo("fastreid", 64, 2048, None), design, False)).state_dict()
-    blocks = {"2_2": "NL_2.0", "2_3": "NL_2.1", "3_3": "NL_3.0", "3_4": "NL_3.1", "3_5": "NL_3.2"}
-    named = {"heads.weight": torch.zeros(576, 2048), "heads.pool_layer.p": torch.tensor([2.5])}
-    for name, tensor in ours.items():
-        if ".first." in name:
-            named[name.replace(".first", "")] = torch.cat([tensor, ours[name.replace("first", "second")]])
-        elif ".second." not in name and name != "pooling.power":
-            name = name.replace("conv1.instance", "bn1.IN").replace("conv1.batch", "bn1.BN")
-            name = re.sub(r"non_local\.(\d_\d)", lambda found: f"backbone.{blocks[found[1]]}", name)
-            named[name.replace("neck.", "heads.bottleneck.0.")] = tensor
-    return named
+    return fastreid_tensors()
 
 
 def imported(tensors, folder, **options):

@@ -42,6 +42,7 @@ def test_veri(tmp_path):
 
 
 @pytest.mark.parametrize("subset", [None, "1600", "large"])
+@pytest.mark.reported("JDAI-CV/fast-reid#58", "JDAI-CV/fast-reid#334")
 def test_vehicle_id(tmp_path, subset):
     size = {None: 800, "1600": 1600, "large": 2400}[subset]
     angles = {"0000001": 0, "0000002": 0, "0000003": 1, "0000004": 1.2, "0000005": 2}

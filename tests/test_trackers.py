@@ -33,6 +33,7 @@ def test_supervisions_detections(embedder):
 
 
 @pytest.mark.parametrize("name", ["BotSort", "StrongSort", "DeepOcSort"])
+@pytest.mark.reported("mikel-brostrom/boxmot#1274")
 def test_as_boxmots_reid_model(embedder, name, monkeypatch):
     calls, get_features = [], embedder.get_features
     monkeypatch.setattr(embedder, "get_features", lambda *given: calls.append(1) or get_features(*given))

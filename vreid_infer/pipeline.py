@@ -21,6 +21,7 @@ from vreid_infer.images import ImageError, ImageInput
 from vreid_infer.preprocess import empty_batch, prepare
 
 SERIAL_SHARE = 0.09  # of the network, which threads that share one batch cannot divide
+LANE_COST = 0.05  # of a full batch: starting a thread, which reads the weights for itself
 WORTH_A_POOL_SECONDS = 0.001
 Item = ImageInput | ImageError  # an error stands in for a box that gave no crop
 
@@ -73,7 +74,7 @@ def stream(
     """Yield the vectors of consecutive batches. `noun` is what errors call an item."""
     batches = _batches(backend, items, bgr)
     head = list(islice(batches, 2))
-    if len(head) < 2 or backend.lanes == 1 or _leaves_lanes_idle(backend, items):
+    if len(head) < 2 or backend.lanes == 1 or _better_shared(backend, items):
         for batch in chain(head, batches):
             yield batch.embed(noun, tolerant, alone=True)
         return
@@ -117,13 +118,13 @@ def collect(blocks: Iterable[Vectors], dim: int) -> Vectors:
     return np.frombuffer(rows, np.float32).reshape(-1, dim)
 
 
-def _leaves_lanes_idle(backend: Backend, items: Iterable[Item]) -> bool:
-    """Whether these divide so unevenly, as three among two cores do, that sharing each image is faster."""
+def _better_shared(backend: Backend, items: Iterable[Item]) -> bool:
+    """Whether these are so few, or divide so unevenly, that sharing each batch among the cores is faster."""
     if not isinstance(items, Sized) or backend.device != "cpu":
         return False
     lanes = min(backend.lanes, MAX_THREADS_IN_A_BATCH)
     speed_up = lanes / (1 + SERIAL_SHARE * (lanes - 1))
-    return len(items) / speed_up < -(-len(items) // backend.lanes)
+    return len(items) / speed_up < -(-len(items) // backend.lanes) + LANE_COST * backend.batch_size
 
 
 def _batches(backend: Backend, items: Iterable[Item], bgr: bool) -> Iterator[_Batch]:
@@ -132,7 +133,7 @@ def _batches(backend: Backend, items: Iterable[Item], bgr: bool) -> Iterator[_Ba
         isinstance(items, Sized)
         and len(items)
         and backend.device == "cpu"
-        and not (backend.info.fixed_batch or _leaves_lanes_idle(backend, items))
+        and not (backend.info.fixed_batch or _better_shared(backend, items))
     ):
         rounds = -(-len(items) // (size * backend.lanes))
         size = -(-len(items) // (rounds * backend.lanes))  # the same share for each lane

@@ -1,4 +1,4 @@
-"""Redraws retinex.png, demo.png and explain.png.  python docs/pictures/draw.py"""
+"""Redraws retinex.png, demo.png, explain.png and bench.png.  python docs/pictures/draw.py"""
 
 from pathlib import Path
 
@@ -6,6 +6,8 @@ import cv2
 import numpy as np
 
 from vreid_infer import Embedder, retinex
+from vreid_infer.bench.plot import draw_report
+from vreid_infer.bench.sweep import bench
 from vreid_infer.demo import draw_ranking, run_demo
 from vreid_infer.drawing import draw_vehicle
 from vreid_infer.embedder import BUNDLED_MODEL
@@ -22,5 +24,6 @@ before = [
 cv2.imwrite(
     str(HERE / "retinex.png"), np.vstack([np.hstack(before), np.hstack([retinex(one) for one in before])])
 )
+draw_report(bench(budget_ms=10), HERE / "bench.png")
 draw_ranking(run_demo(Embedder()), HERE / "demo.png")
 draw_explanation(BUNDLED_MODEL, [draw_vehicle(5, 30), draw_vehicle(5, 50, 0.8)], HERE / "explain.png")

@@ -27,12 +27,16 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message}. See `{self.prog} --help`.\n")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="vreid", description="Vehicle re-identification: train, export, embed and rank.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for group in searching, indexing, calibrating, serving, benchmarking, building, importing, machine:
         group.add_commands(commands.add_parser)
-    args = parser.parse_args(argv)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
