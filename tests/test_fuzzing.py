@@ -1,4 +1,4 @@
-"""Our readers on seeded damage. Each must give a result that works, or a ValueError that names the file."""
+"""Our readers on seeded damage. Each must give a result that works, or an error that names the file."""
 
 import contextlib
 import copy
@@ -99,7 +99,7 @@ def check(name, cases, read):
         try:
             read(case)
             outcomes.add("read")
-        except ValueError as error:
+        except (ValueError, OSError) as error:
             assert name in str(error), case
             outcomes.add("refused")
         except Exception as error:

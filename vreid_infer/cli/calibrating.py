@@ -46,6 +46,8 @@ def calibrate(args: Namespace) -> None:
     data, embedder = read_dataset(args.data, args.subset).for_evaluation(), open_embedder(args)
     if args.gallery and not args.gallery.is_file():
         raise FileNotFoundError(f"{args.gallery}: no such gallery. Create it with `vreid index`.")
+    if args.gallery:
+        Gallery(args.gallery, embedder.info).close()  # another model's is refused before the work
     metrics = data.score(lambda files: embed_files(embedder, files))
     calibration, size = Calibration.fit(metrics.wrong, args.false_match_rate), len(metrics.cmc)
     if args.out:

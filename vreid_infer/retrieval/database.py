@@ -119,6 +119,6 @@ class Database:
             )
         if any(words in text for words in ("is full", "I/O error", "readonly", "unable to open")):
             return OSError(
-                f"{self.name}: {text}. Nothing was changed. Check free space and folder permissions."
+                f"{self.name}: {text}. Earlier items are safe. Check free space and folder permissions."
             )
         return self.damaged(text)
