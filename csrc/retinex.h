@@ -2,7 +2,7 @@
 #pragma once
 
 #include "blur_basis.h"
-#include "pixels_avx2.h"
+#include "pixels_x86.h"
 
 namespace vreid {
 
@@ -49,14 +49,14 @@ VREID_INLINE float fast_exp2(float x) {
 template <int Lanes>
 VREID_INLINE void luminance(const uint8_t* __restrict row, int width, bool bgr, float* __restrict out) {
   const float first = bgr ? 0.114f : 0.299f, last = bgr ? 0.299f : 0.114f;
-  const int done = Lanes == 8 ? luminance_avx2(row, width, first, 0.587f, last, out) : 0;
+  const int done = Lanes > 4 ? (Lanes == 8 ? luminance_avx2 : luminance_avx512)(row, width, first, 0.587f, last, out) : 0;
   for (int x = done; x < width; ++x) out[x] = first * row[3 * x] + 0.587f * row[3 * x + 1] + last * row[3 * x + 2];
 }
 
 // Scales each pixel by its gain, or by less where a channel would clip and so shift the hue.
 template <int Lanes>
 VREID_INLINE void apply_gain(const uint8_t* row, const float* __restrict gain, int width, uint8_t* out) {
-  const int done = Lanes == 8 ? apply_gain_avx2(row, gain, width, out) : 0;
+  const int done = Lanes > 4 ? (Lanes == 8 ? apply_gain_avx2 : apply_gain_avx512)(row, gain, width, out) : 0;
 #pragma GCC ivdep
   for (int x = done; x < width; ++x) {
     const float a = row[3 * x], b = row[3 * x + 1], c = row[3 * x + 2];

@@ -130,6 +130,7 @@ VREID_VNNI void vnni_dots(const Group& group, const TileRows& codes, Dots& dots)
   if (group.count > 32) return vnni_across_queries<4>(group, codes, dots);
   if (group.count > 16) return vnni_across_queries<2>(group, codes, dots);
   if (group.count > 4) return vnni_across_queries<1>(group, codes, dots);
+  if (group.count == 1) return portable_dots(group, codes, dots);  // memory is the limit, and this reads it in order
   for (int q = 0, width = group.width; q < group.count; ++q) {
     __m512i sum[kTile] = {};
     for (int i = 0; i < width; i += 64) {

@@ -26,7 +26,8 @@ def test_a_worked_example():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_against_a_full_sort(seed, monkeypatch):
-    monkeypatch.setattr(nearest, "SCORES_PER_BLOCK", 700)
+    for limit in "SCORES_PER_BLOCK", "MAX_SCORES_PER_BLOCK":
+        monkeypatch.setattr(nearest, limit, 700)
     rng = np.random.default_rng(seed)
     query, gallery = rng.normal(size=(30, 8)), np.eye(8)[rng.integers(0, 8, 90)]  # many ties
     ids, cameras = rng.integers(0, 12, 120), rng.integers(0, 3, 120)

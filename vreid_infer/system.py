@@ -3,7 +3,6 @@
 import importlib
 import os
 import re
-import resource
 from datetime import datetime
 from importlib.util import find_spec
 from pathlib import Path
@@ -26,6 +25,8 @@ def peak_memory() -> int:
     """The most bytes that this process has held."""
     if (status := Path("/proc/self/status")).is_file():  # on Linux, getrusage counts the parent's peak too
         return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0])
+    import resource
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 

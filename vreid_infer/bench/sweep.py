@@ -118,21 +118,20 @@ def _time(
         for batch in batches
     }
     in_torch = {n for n, one in enumerate(served) if one.variant.backend == "pytorch"}
-    calls = {
-        (n, batch): _on_torch_threads(served[n].threads, call) if n in in_torch else call
-        for (n, batch), call in requests.items()
-    }
-    settle = TORCH_SETTLE_SECONDS if in_torch else 0.0
-    latencies = time_in_turns(calls, ROUNDS, 1, seconds / ROUNDS / len(calls), settle)
+    with ExitStack() as undo:
+        calls = {
+            (n, batch): _on_torch_threads(served[n].threads, call, undo) if n in in_torch else call
+            for (n, batch), call in requests.items()
+        }
+        settle = TORCH_SETTLE_SECONDS if in_torch else 0.0
+        latencies = time_in_turns(calls, ROUNDS, 1, seconds / ROUNDS / len(calls), settle)
     results = []
     for n, one in enumerate(served):
         (kind, gpu), info, footprint = parse_device(one.variant.device), one.backend.info, one.footprint
         per_image = time_preparation(files, info)
         for batch, memory, on_gpu in zip(batches, footprint.memory, footprint.gpu_memory, strict=True):
-            latency, transfer = (
-                latencies[n, batch],
-                time_transfer(gpu, info, batch) if kind == "cuda" else 0.0,
-            )
+            latency = latencies[n, batch]
+            transfer = time_transfer(gpu, info, batch) if kind == "cuda" else 0.0
             split = requests[n, batch].split(latency, per_image, transfer)
             measured = latency, split, one.agreement, footprint.cold_start, memory, on_gpu
             results.append(Result(one.variant, one.threads, batch, *measured, one.export))
@@ -172,9 +171,8 @@ def _fp32_vectors(
     for path in [model_file(reference)] if reference else [model, BUNDLED_MODEL]:
         own = info if path == model else read_info(path)
         if own.fingerprint == info.fingerprint and (own.convertible or own.precision == "fp32"):
-            return embed_all(
-                open_backend(path, "auto" if path.suffix == ".engine" else "cpu", thread_count(None)), files
-            )
+            device = "auto" if path.suffix.lower() == ".engine" else "cpu"
+            return embed_all(open_backend(path, device, thread_count(None)), files)
     if reference:
         raise ValueError(
             f"{reference}: expected the checkpoint or FP32 export of the model {info.fingerprint}, "
@@ -202,9 +200,11 @@ def _fill(path: Path, dim: int, size: int) -> None:
             gallery.add(rng.standard_normal((len(keys), dim), np.float32), keys)
 
 
-def _on_torch_threads(threads: int, call: Call) -> Call:
+def _on_torch_threads(threads: int, call: Call, undo: ExitStack) -> Call:
     """Torch has one thread pool for the whole process."""
     import torch
+
+    undo.callback(torch.set_num_threads, torch.get_num_threads())
 
     def limited(number: int) -> None:
         if torch.get_num_threads() != threads:

@@ -17,7 +17,8 @@ from vreid_infer.arrays import Indices, Pixels, Vectors
 BLOCK_ROWS = 2048
 QUERIES_AT_ONCE = 2048
 CANDIDATE_BUDGET = 2**21  # for 64 queries; galleries full of near-duplicates reach it
-SCORES_PER_BLOCK = 2**25
+SCORES_PER_BLOCK, MAX_SCORES_PER_BLOCK = 2**25, 3 * 2**26
+FAST_PRODUCT_ROWS = 256  # with fewer, reading the items takes longer than multiplying them
 ROW = np.dtype([("id", "<i8"), ("time", "<f8"), ("camera", "<i8"), ("scale", "<f4"), ("error", "<f4")])
 VARIANT = _native.scan_variants()[0]
 
@@ -113,7 +114,8 @@ def nearest_rows(queries: Vectors, items: Vectors, k: int, threads: int) -> tupl
 
 def score_blocks(queries: Vectors, items: Vectors) -> Iterator[tuple[int, Vectors]]:
     """All dot products, as a first row and a block of rows. Each block overwrites the last."""
-    step = max(1, SCORES_PER_BLOCK // max(1, len(items)))
+    count = max(1, len(items))
+    step = max(1, SCORES_PER_BLOCK // count, min(FAST_PRODUCT_ROWS, MAX_SCORES_PER_BLOCK // count))
     buffer = np.empty((min(step, len(queries)), len(items)), np.float32)
     for start in range(0, len(queries), step):
         part = queries[start : start + step]

@@ -67,12 +67,9 @@ class Rows:
         slots = ids % len(self._ids)
         if len(missing := ids[self._ids[slots] != ids]):
             missing = np.unique(missing)
-            read, homes = (
-                (store.vectors_at(db, missing, self.dim), store.labels_at(db, missing)),
-                missing % len(self._ids),
-            )
-            if len(np.unique(homes)) < len(homes):
+            if len(np.unique(homes := missing % len(self._ids))) < len(missing):
                 return None
+            read = store.vectors_at(db, missing, self.dim), store.labels_at(db, missing)
             self._ids[homes] = 0  # so that an interrupt leaves no slot under the wrong id
             self._vectors[homes], self._labels[homes] = read
             self._ids[homes] = missing
