@@ -58,5 +58,5 @@ class RunFolder:
                     )
             learner.restore(safetensors.torch.load_file(self.state))
             return History(**record["history"])
-        except (SafetensorError, LookupError, TypeError, RuntimeError, json.JSONDecodeError) as error:
+        except (SafetensorError, LookupError, TypeError, json.JSONDecodeError) as error:
             raise ValueError(f"{self.state}: damaged ({error}). Pass --overwrite to start again.") from error

@@ -87,7 +87,8 @@ def open_parquet(source: Path, model: ModelInfo) -> Any:
     arrow = import_extra("pyarrow", "ray")
     try:
         table = import_extra("pyarrow.dataset", "ray").dataset(source, format="parquet")
-        makers = table.to_table(list(COLUMNS[-2:])).group_by(list(COLUMNS[-2:])).aggregate([]).to_pylist()
+        origin = ["model", "format_version"]
+        makers = table.to_table(origin).group_by(origin).aggregate([]).to_pylist()
         table.head(0, columns=list(COLUMNS))
     except arrow.ArrowException as error:
         reason = str(error).partition("\n")[0]
@@ -98,10 +99,9 @@ def open_parquet(source: Path, model: ModelInfo) -> Any:
         raise ValueError(
             f"{source}: expected format {FORMAT_VERSION}, got {versions.pop()}. Upgrade vreid-infer."
         )
-    if others := {maker["model"] for maker in makers} - {model.fingerprint}:
+    if (models := [maker["model"] for maker in makers]) != [model.fingerprint]:
         raise ValueError(
-            f"{source}: expected vectors of the model {model.fingerprint}, got {others.pop()}. "
-            "Pass its --model."
+            f"{source}: expected vectors of the model {model.fingerprint}, got {models}. Pass its --model."
         )
     return table
 
