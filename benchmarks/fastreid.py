@@ -19,6 +19,7 @@ from benchmarks.scenes import crops, scenes
 from benchmarks.timing import THREADS, compare
 from vreid_infer import Embedder
 from vreid_infer.arrays import Pixels, unit_rows
+from vreid_infer.backend import RUN_MODEL
 from vreid_infer.dataset import Dataset
 from vreid_infer.export.convert import export
 from vreid_infer.export.import_fastreid import import_fastreid
@@ -99,7 +100,7 @@ def time_boxes(theirs: Theirs, ours: Embedder, pool: list[Pixels], boxes: int) -
 def trained_int8(checkpoint: Path, data: Dataset, pool: list[Pixels], folder: Path) -> Embedder:
     """An untrained network magnifies rounding far more than a trained one, so this one is trained first."""
     recipe = resolve(recipe="modern", epochs=3, batch_vehicles=12, batch_images=2, average=0, lr=2e-4)[1]
-    if not (trained := folder / "model.safetensors").exists():
+    if not (trained := folder / RUN_MODEL).exists():
         few = replace(data, query=data.query[:8], gallery=data.gallery[:8])
         train(few, folder, checkpoint, recipe, overwrite=True)
     export(trained, folder / "m.onnx", precision="int8", crops=[sample.path for sample in data.train])

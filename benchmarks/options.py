@@ -2,6 +2,7 @@
 
 import importlib
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,7 +22,7 @@ class Options:
     fastreid: Path | None
     video: Path | None
 
-    @property
+    @cached_property
     def data(self) -> Dataset:
         return read_dataset(self.source).for_training()
 

@@ -77,9 +77,6 @@ class Driver:
 
     DeviceGet = DevicePrimaryCtxRetain = ModuleLoadData = PointerGetAttribute = zero
 
-    def MemGetInfo(self):
-        return 2**33 - sum(getattr(value, "size", 0) for value in self.live.values())
-
     def DeviceGetName(self, length, device):
         return self.gpu_name.ljust(length, b"\0")
 

@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from errno import EACCES, EDQUOT, EFBIG, ENOSPC, EPERM, EROFS
 from pathlib import Path
 
@@ -70,17 +70,17 @@ def atomic_folder(path: PathLike) -> Iterator[Path]:
 
 
 def write_file(path: PathLike, content: bytes) -> None:
-    write_files({Path(path): content})
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(content)
 
 
 def write_files(contents: dict[Path, bytes]) -> None:
     """None is replaced until all are on the disk."""
-    if contents:
-        (path, content), *others = contents.items()
-        with atomic_path(path) as temporary:
+    with ExitStack() as pending:
+        for path, content in contents.items():
+            temporary = pending.enter_context(atomic_path(path))
             temporary.write_bytes(content)
             _flush(temporary)
-            write_files(dict(others))
 
 
 @contextmanager

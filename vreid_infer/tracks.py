@@ -22,10 +22,7 @@ def read_tracks(file: Path, first_frame: int = 1) -> dict[int, list[Sighting]]:
     """Each track's boxes in frame order. `first_frame` is the file's number for the first frame."""
     tracks: dict[int, dict[int, Sighting]] = defaultdict(dict)
     for number, line in enumerate(read_text(file).splitlines(), 1):
-        where, cells = (
-            f"{file}, line {number}",
-            _cells(line.replace("\0", "?")),
-        )  # Python 3.10's csv refuses NUL
+        where, cells = f"{file}, line {number}", _cells(line)
         if not any(cells) or not (tracks or re.match(r"[-+\d]", cells[0])):
             continue  # an empty row, a title or a header
         try:
@@ -55,6 +52,7 @@ def read_tracks(file: Path, first_frame: int = 1) -> dict[int, list[Sighting]]:
 
 
 def _cells(line: str) -> list[str]:
+    line = line.replace("\0", "?")  # Python 3.10's csv refuses NUL
     separator = next((mark for mark in ";\t," if mark in line), " ")
     cells = next(csv.reader([line.strip()[:10_000]], delimiter=separator, skipinitialspace=True))
     # Beside any other separator, a comma is a decimal mark.

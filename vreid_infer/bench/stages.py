@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from statistics import median
 
@@ -97,9 +98,8 @@ def time_preparation(files: Sequence[bytes], info: ModelInfo) -> tuple[float, fl
 
 def time_transfer(gpu: int, info: ModelInfo, batch: int) -> float:
     """Median milliseconds to copy a batch to the GPU and its vectors back, through pinned memory."""
-    device = driver.get_device(gpu)
-    resources, example = driver.Resources(device), as_input(empty_batch(batch, info), info)
-    with device.current(), resources:
+    device, example = driver.get_device(gpu), as_input(empty_batch(batch, info), info)
+    with device.current(), closing(driver.Resources(device)) as resources:
         stream, pixels = resources.stream(), resources.pinned(example.shape, example.dtype)
         vectors = resources.pinned((batch, info.dim), np.float32)
         memory = resources.memory(max(pixels.nbytes, vectors.nbytes))

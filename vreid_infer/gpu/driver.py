@@ -114,12 +114,6 @@ class Resources:
         with self._device.current():
             self._stack.close()
 
-    def __enter__(self) -> "Resources":
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
     def _own(self, release: str, handle: Any) -> int:
         self._stack.callback(call, release, handle)
         return int(handle)

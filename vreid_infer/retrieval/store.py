@@ -158,13 +158,13 @@ class BlockCache:
 @functools.lru_cache(16)
 def _parsed(rows: tuple[tuple[str, Any], ...]) -> Settings:
     try:
-        stored = Settings(**dict(rows))
+        fields = dict(rows)
+        if (text := fields.get("calibration")) is not None:
+            fields["calibration"] = Calibration.from_fields(json.loads(text))
+        stored = Settings(**fields)
         if stored.dim is not None or stored.model is not None:
             require_number("the vector length", stored.dim, 1, MAX_DIM, whole=True)
-        text = dict(rows).get("calibration")
-        return stored._replace(
-            calibration=None if text is None else Calibration.from_fields(json.loads(text))
-        )
+        return stored
     except BAD_RECORD as error:
         raise sqlite3.DatabaseError(f"its settings: {error}") from error
 
