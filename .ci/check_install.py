@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from vreid_infer.layouts import read_dataset
+from vreid_infer.datasets.layouts import read_dataset
 
 vreid = Path(sys.executable).with_name("vreid")
 files = {str(file) for file in importlib.metadata.files("vreid-infer") or ()}

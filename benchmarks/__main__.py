@@ -7,7 +7,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from benchmarks.options import Options
-from vreid_infer.machine import describe_machine
+from vreid_infer.reports.machine import describe_machine
 
 WITH_PEERS = "int8", "fastreid", "bundled", "tracker", "calls", "commands", "retinex", "gallery", "ranking"
 OTHERS = "endurance", "training", "accuracy", "ablation", "gpu"

@@ -9,10 +9,10 @@ import torch
 from benchmarks.conditions import CONDITIONS, Embed, score_conditions
 from benchmarks.options import Options
 from vreid_infer import Embedder, ModelInfo, evaluate
-from vreid_infer.arrays import Vectors
-from vreid_infer.drawing import draw_vehicle
-from vreid_infer.images import ImageInput
-from vreid_infer.preprocess import prepare_batch
+from vreid_infer.pixels.images import ImageInput
+from vreid_infer.pixels.preprocess import prepare_batch
+from vreid_infer.reports.drawing import draw_vehicle
+from vreid_infer.support.arrays import Vectors
 
 DRAWN = 80
 UNTUNED = (

@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from vreid_infer.arrays import Pixels, Vectors
-from vreid_infer.dataset import Dataset
-from vreid_infer.images import ImageInput
+from vreid_infer.datasets.dataset import Dataset
+from vreid_infer.pixels.images import ImageInput
 from vreid_infer.retrieval.metrics import Metrics, evaluate
+from vreid_infer.support.arrays import Pixels, Vectors
 
 Embed = Callable[[list[ImageInput]], Vectors]
 

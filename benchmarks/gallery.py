@@ -13,8 +13,8 @@ from benchmarks import vectors as sources
 from benchmarks.options import Options
 from benchmarks.timing import THREADS, compare, once
 from vreid_infer import Gallery, _native
-from vreid_infer.arrays import Indices, Vectors
 from vreid_infer.retrieval import nearest
+from vreid_infer.support.arrays import Indices, Vectors
 
 POOL, BATCH, K = 2048, 256, 10  # queries to rotate through, queries in a call, and results
 

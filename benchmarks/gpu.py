@@ -14,14 +14,14 @@ from benchmarks.options import Options
 from benchmarks.scenes import crops, scenes
 from benchmarks.timing import medians
 from vreid_infer import Embedder
-from vreid_infer.arrays import Pixels
+from vreid_infer.backends.cuda import driver
+from vreid_infer.backends.cuda.plugin import plugin_path
 from vreid_infer.export.convert import export
-from vreid_infer.gpu import driver
-from vreid_infer.gpu.plugin import plugin_path
-from vreid_infer.preprocess import prepare_batch
-from vreid_infer.train.checkpoint import create_network, load_checkpoint, save_checkpoint
-from vreid_infer.train.cuda_backend import kernel_warp
-from vreid_infer.train.perspective import warp
+from vreid_infer.pixels.preprocess import prepare_batch
+from vreid_infer.support.arrays import Pixels
+from vreid_infer.train.inference.cuda_backend import kernel_warp
+from vreid_infer.train.models.checkpoint import create_network, load_checkpoint, save_checkpoint
+from vreid_infer.train.models.perspective import warp
 from vreid_infer.train.recipes import resolve
 
 Row = tuple[str, str, str]  # what, result, target

@@ -12,10 +12,10 @@ from benchmarks.options import Options
 from benchmarks.scenes import crops, scenes
 from benchmarks.timing import THREADS, compare
 from vreid_infer import Embedder, retinex
-from vreid_infer.arrays import Pixels, Vectors
 from vreid_infer.export.convert import export
-from vreid_infer.train.checkpoint import load_checkpoint
-from vreid_infer.train.network import Network
+from vreid_infer.support.arrays import Pixels, Vectors
+from vreid_infer.train.models.checkpoint import load_checkpoint
+from vreid_infer.train.models.network import Network
 
 EPOCHS = {"sdlau": 5, "lfasm": 4}
 

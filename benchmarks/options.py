@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from vreid_infer.dataset import Dataset
-from vreid_infer.layouts import read_dataset
+from vreid_infer.datasets.dataset import Dataset
+from vreid_infer.datasets.layouts import read_dataset
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from benchmarks import vectors as sources
 from benchmarks.options import Options
 from benchmarks.timing import compare, once
 from vreid_infer import evaluate, rerank
-from vreid_infer.arrays import Indices, Vectors
+from vreid_infer.support.arrays import Indices, Vectors
 
 QUERIES, ITEMS = 1678, 11_579
 

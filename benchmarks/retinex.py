@@ -9,7 +9,7 @@ from benchmarks.options import Options
 from benchmarks.scenes import crops
 from benchmarks.timing import compare
 from vreid_infer import Retinex, _native, retinex
-from vreid_infer.arrays import Pixels
+from vreid_infer.support.arrays import Pixels
 
 SETTINGS = Retinex()
 UNPACKED = astuple(SETTINGS)

@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from vreid_infer.arrays import Pixels
-from vreid_infer.dataset import Dataset
+from vreid_infer.datasets.dataset import Dataset
+from vreid_infer.support.arrays import Pixels
 
 CELL = 480
 

@@ -9,9 +9,9 @@ import torch
 from benchmarks.options import Options
 from benchmarks.timing import THREADS, compare
 from vreid_infer import Embedder
-from vreid_infer.arrays import Pixels
 from vreid_infer.embedder import BUNDLED_MODEL
 from vreid_infer.export.convert import export
+from vreid_infer.support.arrays import Pixels
 
 
 def detections(video: str) -> list[tuple[Pixels, np.ndarray]]:

@@ -7,8 +7,8 @@ from benchmarks.models import QUICK
 from benchmarks.options import Options
 from benchmarks.timing import THREADS, compare
 from vreid_infer.train.batches import Batches
-from vreid_infer.train.checkpoint import create_network
 from vreid_infer.train.learner import Learner
+from vreid_infer.train.models.checkpoint import create_network
 from vreid_infer.train.recipes import RECIPES, resolve
 
 

@@ -5,7 +5,7 @@ import numpy as np
 
 from benchmarks.options import Options
 from vreid_infer import Embedder
-from vreid_infer.arrays import Indices, Vectors, unit_rows
+from vreid_infer.support.arrays import Indices, Vectors, unit_rows
 from vreid_infer.train.augment import distort, repaint
 
 DIM, CHUNK = 512, 50_000

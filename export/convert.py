@@ -7,25 +7,26 @@ from pathlib import Path
 
 import onnx
 
-from vreid_infer.backend import Backend, model_file, parse_device
-from vreid_infer.checks import require_choice, require_number
-from vreid_infer.conventions import FLOAT_TARGETS
-from vreid_infer.export import half, hosts, quantize, rewrites
+from vreid_infer.backends.buckets import default_batch_size
+from vreid_infer.backends.cuda import driver
+from vreid_infer.backends.loading import Backend, model_file, parse_device
+from vreid_infer.backends.onnx_cpu import OnnxBackend, OnnxFile
+from vreid_infer.backends.tensorrt_backend import TensorRTBackend, load_tensorrt
+from vreid_infer.export import half, hosts, rewrites
 from vreid_infer.export.engine import build_engine
 from vreid_infer.export.graph import serialise
+from vreid_infer.export.int8 import quantize
 from vreid_infer.export.parity import Parity, check_parity, drawn_crops, required_cosine
 from vreid_infer.export.source import open_source
 from vreid_infer.export.targets import FORMS, TARGETS
-from vreid_infer.files import PathLike, check_output, write_file
-from vreid_infer.gpu import driver
-from vreid_infer.gpu.buckets import default_batch_size
-from vreid_infer.gpu.engine_file import write_engine
-from vreid_infer.gpu.tensorrt_backend import TensorRTBackend, load_tensorrt
-from vreid_infer.images import ImageInput
-from vreid_infer.info import MAX_BATCH, ModelInfo
-from vreid_infer.onnx_backend import OnnxBackend, OnnxFile
-from vreid_infer.preprocess import prepare_batch
-from vreid_infer.system import thread_count
+from vreid_infer.models.conventions import FLOAT_TARGETS
+from vreid_infer.models.engine_file import write_engine
+from vreid_infer.models.record import MAX_BATCH, ModelInfo
+from vreid_infer.pixels.images import ImageInput
+from vreid_infer.pixels.preprocess import prepare_batch
+from vreid_infer.support.checks import require_choice, require_number
+from vreid_infer.support.files import PathLike, check_output, write_file
+from vreid_infer.support.system import thread_count
 
 MIN_CROPS, CALIBRATION_CROPS, CHECK_CROPS = 8, 128, 32
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import onnx
 
+from vreid_infer.backends.cuda import driver
+from vreid_infer.backends.cuda.plugin import load_plugin
+from vreid_infer.backends.tensorrt_backend import load_tensorrt, logger, platform_of
 from vreid_infer.export.graph import shapes
-from vreid_infer.files import write_file
-from vreid_infer.gpu import driver
-from vreid_infer.gpu.engine_file import Engine
-from vreid_infer.gpu.plugin import load_plugin
-from vreid_infer.gpu.tensorrt_backend import load_tensorrt, logger, platform_of
-from vreid_infer.info import INPUT, ModelInfo
-from vreid_infer.system import cache_folder
+from vreid_infer.models.engine_file import Engine
+from vreid_infer.models.record import INPUT, ModelInfo
+from vreid_infer.support.files import write_file
+from vreid_infer.support.system import cache_folder
 
 USUAL_BATCH = 16  # what TensorRT tunes its kernels for
 

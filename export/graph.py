@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, helper, numpy_helper
 
-from vreid_infer.info import ModelInfo
+from vreid_infer.models.record import ModelInfo
 
 OPSET = 18
 Shapes = dict[str, list[int]]

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from vreid_infer.files import write_files
-from vreid_infer.info import INPUT, OUTPUT, ModelInfo
+from vreid_infer.models.record import INPUT, OUTPUT, ModelInfo
+from vreid_infer.support.files import write_files
 
 TRITON_MODEL = "vreid"
 

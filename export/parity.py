@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vreid_infer.arrays import Vectors
-from vreid_infer.backend import Backend
-from vreid_infer.drawing import draw_vehicle
-from vreid_infer.images import ImageInput
-from vreid_infer.preprocess import prepare_batch
+from vreid_infer.backends.loading import Backend
+from vreid_infer.pixels.images import ImageInput
+from vreid_infer.pixels.preprocess import prepare_batch
+from vreid_infer.reports.drawing import draw_vehicle
+from vreid_infer.support.arrays import Vectors
 
 BATCH_SIZES = (1, 3, 16)
 REQUIRED_COSINE = {"fp32": 0.9999, "fp16": 0.999, "int8": 0.99}

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import onnx
 
-from vreid_infer.files import check_output, write_file
-from vreid_infer.gpu.engine_file import read_engine, write_engine
-from vreid_infer.info import ModelInfo
-from vreid_infer.system import import_extra
-from vreid_infer.thresholds import Calibration
+from vreid_infer.models.calibration import Calibration
+from vreid_infer.models.engine_file import read_engine, write_engine
+from vreid_infer.models.record import ModelInfo
+from vreid_infer.support.files import check_output, write_file
+from vreid_infer.support.system import import_extra
 
 
 def copy_with_record(source: Path, out: Path, calibration: Calibration) -> None:

@@ -6,12 +6,12 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper
 
-from vreid_infer.conventions import Convention
+from vreid_infer.backends.cuda.plugin import PLUGIN_NAME, PLUGIN_VERSION
 from vreid_infer.export.graph import add_constant, replace_nodes
 from vreid_infer.export.half import HALF, cast
-from vreid_infer.gpu.plugin import PLUGIN_NAME, PLUGIN_VERSION
-from vreid_infer.info import INPUT, VIEW_PREFIX, Retinex
-from vreid_infer.preprocess import LUMINANCE, blur_matrices
+from vreid_infer.models.conventions import Convention
+from vreid_infer.models.record import INPUT, VIEW_PREFIX, Retinex
+from vreid_infer.pixels.preprocess import LUMINANCE, blur_matrices
 
 PLUGIN_DOMAIN = "trt.plugins"
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import onnx
 
-from vreid_infer.backend import Backend
+from vreid_infer.backends.loading import Backend
+from vreid_infer.backends.onnx_cpu import OnnxBackend, OnnxFile
 from vreid_infer.export.half import restore_weights
-from vreid_infer.onnx_backend import OnnxBackend, OnnxFile
-from vreid_infer.system import require_extra, thread_count
+from vreid_infer.support.system import require_extra, thread_count
 
 
 def open_source(path: Path) -> tuple[Backend, Callable[[], onnx.ModelProto]]:
@@ -16,8 +16,8 @@ def open_source(path: Path) -> tuple[Backend, Callable[[], onnx.ModelProto]]:
     if path.suffix.lower() == ".safetensors":
         require_extra("export")
         from vreid_infer.export.trace import trace
-        from vreid_infer.train.backend import TorchBackend
-        from vreid_infer.train.checkpoint import load_checkpoint
+        from vreid_infer.train.inference.backend import TorchBackend
+        from vreid_infer.train.models.checkpoint import load_checkpoint
 
         network = load_checkpoint(path)
         return TorchBackend(network, "cpu"), lambda: trace(network)

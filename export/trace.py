@@ -7,8 +7,8 @@ import onnx
 import torch
 
 from vreid_infer.export.graph import OPSET
-from vreid_infer.info import INPUT, OUTPUT, VIEW_PREFIX
-from vreid_infer.train.network import Network
+from vreid_infer.models.record import INPUT, OUTPUT, VIEW_PREFIX
+from vreid_infer.train.models.network import Network
 
 
 class _WithViews(torch.nn.Module):

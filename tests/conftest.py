@@ -12,11 +12,11 @@ import torch
 from helpers import tiny_checkpoint
 
 from vreid_infer import Embedder
+from vreid_infer.backends.cuda import driver, kernels
 from vreid_infer.cli import main
-from vreid_infer.drawing import draw_vehicle
 from vreid_infer.export import engine
 from vreid_infer.export.convert import export
-from vreid_infer.gpu import driver, kernels
+from vreid_infer.reports.drawing import draw_vehicle
 
 
 @pytest.fixture(scope="session")

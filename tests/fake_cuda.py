@@ -14,7 +14,7 @@ import numpy as np
 import onnxruntime as ort
 from cuda.bindings import driver as real
 
-from vreid_infer.gpu import kernels
+from vreid_infer.backends.cuda import kernels
 
 
 def at(address, shape, dtype):

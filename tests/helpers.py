@@ -9,10 +9,10 @@ import torch
 from scipy.ndimage import gaussian_filter
 
 from vreid_infer import ModelInfo, Retinex
-from vreid_infer.drawing import draw_vehicle
-from vreid_infer.preprocess import prepare_batch
-from vreid_infer.train.checkpoint import create_network, save_checkpoint
-from vreid_infer.train.fastreid import FastReID
+from vreid_infer.pixels.preprocess import prepare_batch
+from vreid_infer.reports.drawing import draw_vehicle
+from vreid_infer.train.models.checkpoint import create_network, save_checkpoint
+from vreid_infer.train.models.fastreid import FastReID
 from vreid_infer.train.recipes import resolve
 from vreid_infer.train.settings import Architecture
 

@@ -15,7 +15,7 @@ native = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(native)
 
 import vreid_infer  # noqa: E402
-from vreid_infer.gpu import kernels  # noqa: E402
+from vreid_infer.backends.cuda import kernels  # noqa: E402
 from vreid_infer.retrieval import nearest  # noqa: E402
 
 assert nearest._native.__file__ == sys.argv[1]

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from vreid_infer import ModelInfo, Retinex
-from vreid_infer.layouts import read_dataset
-from vreid_infer.preprocess import prepare_batch
+from vreid_infer.datasets.layouts import read_dataset
+from vreid_infer.pixels.preprocess import prepare_batch
 from vreid_infer.train.batches import Batches
 from vreid_infer.train.settings import Recipe
 

@@ -6,7 +6,7 @@ import pytest
 from helpers import TINY_FLAGS
 from PIL import Image
 
-from vreid_infer.train.explain import correspondences
+from vreid_infer.train.inference.explain import correspondences
 
 
 def test_search_a_folder_or_its_stored_vectors(vreid, vehicles, embedder):

@@ -8,8 +8,9 @@ from pathlib import Path
 import cv2
 import pytest
 
-from vreid_infer import Embedder, Gallery, indexing
-from vreid_infer.drawing import draw_vehicle
+from vreid_infer import Embedder, Gallery
+from vreid_infer.ingest import indexing
+from vreid_infer.reports.drawing import draw_vehicle
 
 
 @pytest.fixture
@@ -77,7 +78,7 @@ def test_calibrate_then_no_match(vreid, tmp_path):
 
 
 def test_a_calibrated_checkpoint_passes_it_on(vreid, vehicles, checkpoint, monkeypatch):
-    monkeypatch.setattr("vreid_infer.thresholds.MIN_PAIRS", 200)
+    monkeypatch.setattr("vreid_infer.models.calibration.MIN_PAIRS", 200)
     vreid("calibrate", vehicles, "--model", checkpoint, "-o", "c.safetensors")
     before, after = Embedder(checkpoint).info, Embedder("c.safetensors").info
     assert after.calibration and after.fingerprint == before.fingerprint

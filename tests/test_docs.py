@@ -21,9 +21,9 @@ from helpers import TINY_FLAGS, fastreid_tensors, film, street, tiny_checkpoint
 from test_import_onnx import foreign
 
 from vreid_infer.cli import build_parser, main
-from vreid_infer.drawing import draw_vehicle
+from vreid_infer.datasets.manifest import read_manifest
 from vreid_infer.export.convert import export
-from vreid_infer.manifest import read_manifest
+from vreid_infer.reports.drawing import draw_vehicle
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]

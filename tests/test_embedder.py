@@ -9,10 +9,11 @@ import onnx
 import pytest
 from PIL import Image
 
-from vreid_infer import Embedder, ImageError, pipeline
-from vreid_infer.drawing import draw_vehicle
+from vreid_infer import Embedder, ImageError
+from vreid_infer.backends import pipeline
 from vreid_infer.embedder import BUNDLED_MODEL
-from vreid_infer.preprocess import prepare
+from vreid_infer.pixels.preprocess import prepare
+from vreid_infer.reports.drawing import draw_vehicle
 
 CARS = [draw_vehicle(n, 17 * n) for n in range(21)]
 FRAME = np.random.default_rng(0).integers(0, 256, (60, 100, 3), np.uint8)

@@ -11,13 +11,13 @@ from helpers import tiny_checkpoint
 from onnx import numpy_helper
 
 from vreid_infer import Embedder
+from vreid_infer.backends.onnx_cpu import OnnxBackend, OnnxFile
 from vreid_infer.export import half
 from vreid_infer.export.convert import export
 from vreid_infer.export.parity import check_parity
-from vreid_infer.onnx_backend import OnnxBackend, OnnxFile
-from vreid_infer.preprocess import prepare_batch
-from vreid_infer.train.checkpoint import load_checkpoint
-from vreid_infer.train.views import read_views
+from vreid_infer.pixels.preprocess import prepare_batch
+from vreid_infer.train.inference.views import read_views
+from vreid_infer.train.models.checkpoint import load_checkpoint
 
 
 @pytest.fixture

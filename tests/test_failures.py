@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 from helpers import TINY_FLAGS, film, unpack_samples
 
-from vreid_infer import Embedder, Gallery, files, rerank
+from vreid_infer import Embedder, Gallery, rerank
 from vreid_infer.retrieval import gallery as gallery_module
+from vreid_infer.support import files
 
 WRITERS = {
     "npz": "embed crops -o OUT/v.npz",
@@ -92,9 +93,9 @@ def test_ctrl_c(writer, tmp_path):
     """The signal comes just before the first file would be put in place, or the first items stored."""
     code = """
 import os, signal, sys
-from vreid_infer import files
 from vreid_infer.cli import main
-from vreid_infer.retrieval import store
+from vreid_infer.retrieval.storage import store
+from vreid_infer.support import files
 files._flush = store._put = lambda *given: signal.raise_signal(signal.SIGINT)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 sys.exit(main(sys.argv[1:]))

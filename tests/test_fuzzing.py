@@ -14,12 +14,12 @@ import pytest
 from helpers import unpack_samples
 
 from vreid_infer import Embedder, Gallery, ModelInfo
-from vreid_infer.gpu.engine_file import read_engine
-from vreid_infer.manifest import read_manifest
-from vreid_infer.onnx_backend import as_input
-from vreid_infer.preprocess import prepare_batch
-from vreid_infer.tracks import read_tracks
-from vreid_infer.vector_file import read_vectors
+from vreid_infer.backends.onnx_cpu import as_input
+from vreid_infer.datasets.manifest import read_manifest
+from vreid_infer.ingest.tracks import read_tracks
+from vreid_infer.ingest.vector_file import read_vectors
+from vreid_infer.models.engine_file import read_engine
+from vreid_infer.pixels.preprocess import prepare_batch
 
 EFFORT = int(os.environ.get("VREID_FUZZ_EFFORT", "1"))
 VALUES = (

@@ -6,8 +6,9 @@ import pytest
 from helpers import clustered
 
 from vreid_infer import Gallery, _native
-from vreid_infer.gpu.torch_scan import TorchScanner
-from vreid_infer.retrieval import approximate, nearest, rows
+from vreid_infer.retrieval import approximate, nearest
+from vreid_infer.retrieval.storage import rows
+from vreid_infer.train.inference.gallery_scan import TorchScanner
 
 
 @pytest.mark.parametrize("seed", range(4))

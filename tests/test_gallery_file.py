@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from vreid_infer import Gallery, ModelInfo
-from vreid_infer.retrieval import database
+from vreid_infer.retrieval.storage import database
 
 MODEL = ModelInfo("sdlau", 96, 16, None, fingerprint="abc")
 VECTORS = np.random.default_rng(0).normal(size=(3000, 16))

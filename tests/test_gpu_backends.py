@@ -7,14 +7,16 @@ import numpy as np
 import pytest
 from helpers import cosines
 
-from vreid_infer import Embedder, ImageError, doctor
+from vreid_infer import Embedder, ImageError
+from vreid_infer.backends import onnx_cuda
+from vreid_infer.backends.buckets import BucketedBackend
+from vreid_infer.backends.cuda import driver
+from vreid_infer.backends.onnx_cpu import OnnxFile
 from vreid_infer.cli import main
 from vreid_infer.export import engine
 from vreid_infer.export.convert import export
-from vreid_infer.gpu import driver, onnx_cuda
-from vreid_infer.gpu.buckets import BucketedBackend
-from vreid_infer.onnx_backend import OnnxFile
-from vreid_infer.preprocess import prepare_batch
+from vreid_infer.pixels.preprocess import prepare_batch
+from vreid_infer.reports import doctor
 
 sdlau_only = pytest.mark.parametrize("checkpoint", ["sdlau"], indirect=True)
 FRAME = np.kron(np.random.default_rng(0).integers(0, 256, (12, 16, 4)), np.ones((10, 10, 1))).astype(np.uint8)

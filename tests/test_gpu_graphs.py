@@ -13,13 +13,13 @@ from helpers import blocky_image, cosines, drawn_batch
 from onnx import TensorProto, numpy_helper
 
 from vreid_infer import Embedder, ModelInfo, Retinex, retinex
+from vreid_infer.backends.onnx_cpu import OnnxFile
 from vreid_infer.export import rewrites
 from vreid_infer.export.convert import export
 from vreid_infer.export.engine import build_plan
-from vreid_infer.onnx_backend import OnnxFile
-from vreid_infer.preprocess import prepare_batch
-from vreid_infer.train.checkpoint import load_checkpoint
-from vreid_infer.train.serving import HalfNetwork, TorchRetinex
+from vreid_infer.pixels.preprocess import prepare_batch
+from vreid_infer.train.inference.half_network import HalfNetwork, TorchRetinex
+from vreid_infer.train.models.checkpoint import load_checkpoint
 
 lfasm_only = pytest.mark.parametrize("checkpoint", ["lfasm"], indirect=True)
 sdlau_only = pytest.mark.parametrize("checkpoint", ["sdlau"], indirect=True)

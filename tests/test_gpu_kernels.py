@@ -10,11 +10,11 @@ import torch
 from helpers import hard_homographies
 
 from vreid_infer import _native
+from vreid_infer.backends.cuda import driver, kernels
+from vreid_infer.backends.cuda.frames import device_image
+from vreid_infer.backends.cuda.plugin import find_nvcc
 from vreid_infer.cli import main
-from vreid_infer.gpu import driver, kernels
-from vreid_infer.gpu.frames import device_image
-from vreid_infer.gpu.plugin import find_nvcc
-from vreid_infer.train.perspective import warp
+from vreid_infer.train.models.perspective import warp
 
 ARCHITECTURES = "sm_75", "sm_87", "sm_89", "sm_90"
 needs_nvcc = pytest.mark.skipif(
@@ -117,7 +117,7 @@ def test_the_plugin_builds_and_registers(tmp_path, monkeypatch):
     assert main(["build-plugin", "--include", os.environ["VREID_TENSORRT_INCLUDE"], "--arch", "sm_87"]) == 0
     code = """
 import importlib.util
-from vreid_infer.gpu.plugin import load_plugin
+from vreid_infer.backends.cuda.plugin import load_plugin
 trt = importlib.import_module("tensorrt" if importlib.util.find_spec("tensorrt") else "tensorrt_lean")
 load_plugin(trt), load_plugin(trt)
 creator = trt.get_plugin_registry().get_creator("VreidPerspective", "1", "")

@@ -9,8 +9,8 @@ from helpers import blocky_image
 from PIL import Image
 
 from vreid_infer import ImageError
-from vreid_infer.drawing import draw_vehicle
-from vreid_infer.images import find_images, load
+from vreid_infer.pixels.images import find_images, load
+from vreid_infer.reports.drawing import draw_vehicle
 
 BGR = draw_vehicle(3)
 RGB = Image.fromarray(BGR[..., ::-1])

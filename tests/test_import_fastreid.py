@@ -10,9 +10,9 @@ from helpers import TINY_FLAGS, cosines, fastreid_tensors
 
 from vreid_infer import Embedder
 from vreid_infer.export.convert import export
-from vreid_infer.export.import_fastreid import import_fastreid
-from vreid_infer.train.checkpoint import load_checkpoint
-from vreid_infer.train.fastreid import NonLocal
+from vreid_infer.export.importers.fastreid import import_fastreid
+from vreid_infer.train.models.checkpoint import load_checkpoint
+from vreid_infer.train.models.fastreid import NonLocal
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,8 @@ from onnx import numpy_helper
 from PIL import Image
 
 from vreid_infer import Embedder
+from vreid_infer.backends.onnx_cpu import OnnxFile
 from vreid_infer.export.convert import export
-from vreid_infer.onnx_backend import OnnxFile
 
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 FEEDS = {  # as each project prepares an RGB array

@@ -14,7 +14,7 @@ import pytest
 from helpers import blocky_image, reference_retinex
 from PIL import Image
 
-from vreid_infer.system import thread_count
+from vreid_infer.support.system import thread_count
 
 HERE = Path(__file__).parent
 CSRC = HERE.parent / "csrc"

@@ -8,7 +8,7 @@ from helpers import blocky_image, reference_retinex
 from PIL import Image
 
 from vreid_infer import ImageError, Retinex, _native, retinex
-from vreid_infer.drawing import draw_vehicle
+from vreid_infer.reports.drawing import draw_vehicle
 
 SHAPES = [(256, 256), (1, 1), (1, 300), (300, 1), (2, 3), (17, 65), (96, 96), (131, 67), (5, 700)]
 every_variant = pytest.mark.parametrize("isa", _native.instruction_sets())

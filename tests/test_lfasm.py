@@ -7,9 +7,9 @@ import torch
 from helpers import awaken, drawn_batch, tiny_network
 from torch.utils.flop_counter import FlopCounterMode
 
-from vreid_infer.train.checkpoint import create_network
 from vreid_infer.train.match import SiameseMatch
-from vreid_infer.train.perspective import PerspectiveTransformer, warp
+from vreid_infer.train.models.checkpoint import create_network
+from vreid_infer.train.models.perspective import PerspectiveTransformer, warp
 from vreid_infer.train.recipes import resolve
 
 DISTORTION = torch.tensor([[[0.9, 0.12, 0.08], [-0.1, 0.95, -0.05], [0.15, -0.1, 1.0]]])

@@ -1,7 +1,7 @@
 import pytest
 
-from vreid_infer.dataset import Sample
-from vreid_infer.layouts import read_dataset
+from vreid_infer.datasets.dataset import Sample
+from vreid_infer.datasets.layouts import read_dataset
 
 CLEAN = "path,id,camera,split\ncars/a.jpg,007,01,train\ncars/b.jpg,7,01,query\ncars/c.jpg,7,02,gallery\n"
 

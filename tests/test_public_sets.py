@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from vreid_infer.layouts import read_dataset
+from vreid_infer.datasets.layouts import read_dataset
 
 
 def write(root, files):

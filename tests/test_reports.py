@@ -87,8 +87,9 @@ def test_the_input_size_never_comes_from_the_files_name(embedder, crops, tmp_pat
 @reported("JDAI-CV/fast-reid#713")
 def test_the_source_parses_as_python_3_10():
     files = [
-        *Path(vreid_infer.__file__).parent.glob("*.py"),
-        *Path(vreid_infer.__file__).parent.glob("*/*.py"),
+        file
+        for folder in ("", "train", "export")
+        for file in Path(vreid_infer.__path__[0], folder).rglob("*.py")
     ]
     assert len([ast.parse(file.read_text(), feature_version=(3, 10)) for file in files]) > 100
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 from helpers import awaken, drawn_batch, tiny_network
 
-from vreid_infer.train.attention import AttentionUnit, StripeAttention
-from vreid_infer.train.checkpoint import create_network, load_checkpoint, save_checkpoint
+from vreid_infer.train.models.attention import AttentionUnit, StripeAttention
+from vreid_infer.train.models.checkpoint import create_network, load_checkpoint, save_checkpoint
 from vreid_infer.train.recipes import resolve
 
 

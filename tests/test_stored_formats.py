@@ -10,9 +10,9 @@ from helpers import TINY_FLAGS, unpack_samples
 from PIL import Image
 
 from vreid_infer import Embedder, Gallery
-from vreid_infer.gpu.engine_file import Platform, read_engine
-from vreid_infer.train.checkpoint import load_checkpoint
-from vreid_infer.vector_file import read_vectors
+from vreid_infer.ingest.vector_file import read_vectors
+from vreid_infer.models.engine_file import Platform, read_engine
+from vreid_infer.train.models.checkpoint import load_checkpoint
 
 FILES = [f"crops/{vehicle}/{heading}.png" for vehicle in range(6) for heading in (20, 50)]
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from vreid_infer import Gallery, evaluate
-from vreid_infer.thresholds import Calibration
+from vreid_infer.models.calibration import Calibration
 
 
 @pytest.fixture(scope="module")

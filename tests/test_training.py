@@ -10,11 +10,11 @@ from PIL import Image
 
 from vreid_infer import Embedder
 from vreid_infer.cli import main
-from vreid_infer.layouts import read_dataset
+from vreid_infer.datasets.layouts import read_dataset
 from vreid_infer.train import losses
-from vreid_infer.train.checkpoint import load_checkpoint
 from vreid_infer.train.learner import rate_factor
 from vreid_infer.train.loop import train
+from vreid_infer.train.models.checkpoint import load_checkpoint
 from vreid_infer.train.recipes import RECIPES, resolve
 
 

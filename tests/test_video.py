@@ -7,8 +7,8 @@ import pytest
 from helpers import film
 
 from vreid_infer import Gallery
-from vreid_infer.drawing import draw_vehicle
-from vreid_infer.tracks import read_tracks
+from vreid_infer.ingest.tracks import read_tracks
+from vreid_infer.reports.drawing import draw_vehicle
 
 CLEAN = "1,7,10.5,20,30,40,1,-1,-1,-1\n2,7,11,20,30,40,1,-1,-1,-1\n"
 

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from vreid_infer.arrays import Pixels
+from vreid_infer.support.arrays import Pixels
 
 
 def distort(image: Pixels, rng: Generator, strength: float) -> Pixels:

@@ -11,10 +11,10 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
 
-from vreid_infer.arrays import Pixels
-from vreid_infer.dataset import Sample, by_vehicle
-from vreid_infer.info import ModelInfo
-from vreid_infer.preprocess import prepare_batch
+from vreid_infer.datasets.dataset import Sample, by_vehicle
+from vreid_infer.models.record import ModelInfo
+from vreid_infer.pixels.preprocess import prepare_batch
+from vreid_infer.support.arrays import Pixels
 from vreid_infer.train import augment
 from vreid_infer.train.settings import Recipe
 

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from vreid_infer.files import PathLike, atomic_path
+from vreid_infer.support.files import PathLike, atomic_path
 from vreid_infer.train.run_folder import History
 
 

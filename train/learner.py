@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from vreid_infer.train.batches import Batch
-from vreid_infer.train.network import Network
+from vreid_infer.train.models.network import Network
 from vreid_infer.train.objective import Objective
 from vreid_infer.train.settings import Recipe
 

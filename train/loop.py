@@ -12,16 +12,16 @@ import torch
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from vreid_infer.backend import RUN_MODEL
-from vreid_infer.dataset import Dataset
-from vreid_infer.files import PathLike, check_output
-from vreid_infer.pipeline import embed_all
-from vreid_infer.system import thread_count
-from vreid_infer.train.backend import TorchBackend
+from vreid_infer.backends.loading import RUN_MODEL
+from vreid_infer.backends.pipeline import embed_all
+from vreid_infer.datasets.dataset import Dataset
+from vreid_infer.support.files import PathLike, check_output
+from vreid_infer.support.system import thread_count
 from vreid_infer.train.batches import Batch, Batches
-from vreid_infer.train.checkpoint import create_network, load_checkpoint, save_checkpoint
 from vreid_infer.train.curves import draw_curves
+from vreid_infer.train.inference.backend import TorchBackend
 from vreid_infer.train.learner import Learner, rate_factor
+from vreid_infer.train.models.checkpoint import create_network, load_checkpoint, save_checkpoint
 from vreid_infer.train.processes import Process, joined
 from vreid_infer.train.run_folder import History, RunFolder
 from vreid_infer.train.settings import Architecture, Recipe

@@ -5,7 +5,7 @@ from torch.nn import functional
 
 from vreid_infer.train import losses
 from vreid_infer.train.match import SiameseMatch
-from vreid_infer.train.network import Network, full_precision
+from vreid_infer.train.models.network import Network, full_precision
 from vreid_infer.train.settings import Recipe
 
 

@@ -9,7 +9,7 @@ from datetime import timedelta
 import torch
 from torch import distributed
 
-from vreid_infer.train.backend import torch_device
+from vreid_infer.train.inference.backend import torch_device
 
 VALIDATION_TIMEOUT = timedelta(hours=2)  # the others wait while the first process validates
 

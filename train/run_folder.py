@@ -8,8 +8,8 @@ from typing import Any
 import safetensors.torch
 from safetensors import SafetensorError, safe_open
 
-from vreid_infer.backend import RUN_MODEL
-from vreid_infer.files import PathLike, write_file
+from vreid_infer.backends.loading import RUN_MODEL
+from vreid_infer.support.files import PathLike, write_file
 from vreid_infer.train.learner import Learner
 
 STATE_VERSION = 1

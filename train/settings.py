@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
-from vreid_infer.checks import require_choice
+from vreid_infer.support.checks import require_choice
 
 T = TypeVar("T")
 

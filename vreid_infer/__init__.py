@@ -9,9 +9,9 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 from vreid_infer.embedder import Embedder
-from vreid_infer.images import ImageError
-from vreid_infer.info import ModelInfo, Retinex
-from vreid_infer.preprocess import retinex
+from vreid_infer.models.record import ModelInfo, Retinex
+from vreid_infer.pixels.images import ImageError
+from vreid_infer.pixels.preprocess import retinex
 from vreid_infer.retrieval.gallery import Gallery, Hits
 from vreid_infer.retrieval.metrics import Metrics, evaluate
 from vreid_infer.retrieval.reranking import rerank

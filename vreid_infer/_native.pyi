@@ -3,7 +3,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from vreid_infer.arrays import Indices, Pixels, Vectors
+from vreid_infer.support.arrays import Indices, Pixels, Vectors
 
 _Settings = tuple[tuple[float, float, float], float, float, float]
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from vreid_infer.embedder import Embedder
-from vreid_infer.files import PathLike, atomic_folder
-from vreid_infer.indexing import Outcome, stamp_of
-from vreid_infer.info import ModelInfo
+from vreid_infer.ingest.indexing import Outcome, stamp_of
+from vreid_infer.models.record import ModelInfo
 from vreid_infer.retrieval.gallery import Gallery
-from vreid_infer.system import import_extra
+from vreid_infer.support.files import PathLike, atomic_folder
+from vreid_infer.support.system import import_extra
 
 FORMAT_VERSION = 1  # of the Parquet columns
 COLUMNS = "key", "vector", "readable", "time", "stamp", "model", "format_version"

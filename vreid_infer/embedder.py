@@ -7,18 +7,18 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-from vreid_infer.arrays import Vectors
-from vreid_infer.backend import Backend, open_backend
-from vreid_infer.boxes import Boxes, crop_boxes
-from vreid_infer.checks import require_choice
-from vreid_infer.files import PathLike
-from vreid_infer.gpu.buckets import CroppingBackend
-from vreid_infer.gpu.frames import GpuArray, device_image
-from vreid_infer.images import Color, ImageInput, each_image, is_bgr, load
-from vreid_infer.info import ModelInfo
-from vreid_infer.merging import MergingBackend
-from vreid_infer.pipeline import collect, embed_on_device, stream
-from vreid_infer.system import thread_count
+from vreid_infer.backends.buckets import CroppingBackend
+from vreid_infer.backends.cuda.frames import GpuArray, device_image
+from vreid_infer.backends.loading import Backend, open_backend
+from vreid_infer.backends.merging import MergingBackend
+from vreid_infer.backends.pipeline import collect, embed_on_device, stream
+from vreid_infer.models.record import ModelInfo
+from vreid_infer.pixels.boxes import Boxes, crop_boxes
+from vreid_infer.pixels.images import Color, ImageInput, each_image, is_bgr, load
+from vreid_infer.support.arrays import Vectors
+from vreid_infer.support.checks import require_choice
+from vreid_infer.support.files import PathLike
+from vreid_infer.support.system import thread_count
 
 BUNDLED_MODEL = Path(__file__).with_name("bundled.onnx")
 OnError = Literal["raise", "nan"]

@@ -8,10 +8,10 @@ import numpy as np
 from vreid_infer import Embedder, retinex
 from vreid_infer.bench.plot import draw_report
 from vreid_infer.bench.sweep import bench
-from vreid_infer.demo import draw_ranking, run_demo
-from vreid_infer.drawing import draw_vehicle
 from vreid_infer.embedder import BUNDLED_MODEL
-from vreid_infer.train.explain import draw_explanation
+from vreid_infer.reports.demo import draw_ranking, run_demo
+from vreid_infer.reports.drawing import draw_vehicle
+from vreid_infer.train.inference.explain import draw_explanation
 
 HERE, SIZE = Path(__file__).parent, 160
 

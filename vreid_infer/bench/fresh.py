@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from vreid_infer.backend import parse_device
+from vreid_infer.backends.cuda import driver
+from vreid_infer.backends.loading import parse_device
 from vreid_infer.embedder import Embedder
-from vreid_infer.gpu import driver
-from vreid_infer.system import peak_memory
+from vreid_infer.support.system import peak_memory
 
 MIB = 2**20
 

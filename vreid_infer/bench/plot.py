@@ -10,7 +10,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 
 from vreid_infer.bench.results import Report
 from vreid_infer.bench.stages import Split
-from vreid_infer.files import PathLike, atomic_path
+from vreid_infer.support.files import PathLike, atomic_path
 
 
 def draw_report(report: Report, path: PathLike) -> None:

@@ -9,16 +9,16 @@ from statistics import median
 
 import numpy as np
 
-from vreid_infer.arrays import Pixels, Vectors
-from vreid_infer.backend import Backend
+from vreid_infer.backends.cuda import driver
+from vreid_infer.backends.loading import Backend
+from vreid_infer.backends.onnx_cpu import as_input
+from vreid_infer.backends.pipeline import embed_all
 from vreid_infer.bench.timing import Latency, time_in_turns
-from vreid_infer.gpu import driver
-from vreid_infer.images import load
-from vreid_infer.info import ModelInfo
-from vreid_infer.onnx_backend import as_input
-from vreid_infer.pipeline import embed_all
-from vreid_infer.preprocess import empty_batch, prepare
+from vreid_infer.models.record import ModelInfo
+from vreid_infer.pixels.images import load
+from vreid_infer.pixels.preprocess import empty_batch, prepare
 from vreid_infer.retrieval.gallery import Gallery
+from vreid_infer.support.arrays import Pixels, Vectors
 
 MATCHES = 10
 

@@ -10,23 +10,23 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from vreid_infer.arrays import Vectors
-from vreid_infer.backend import Backend, model_file, open_backend, parse_device, read_info
+from vreid_infer.backends.loading import Backend, model_file, open_backend, parse_device, read_info
+from vreid_infer.backends.pipeline import embed_all
 from vreid_infer.bench.fresh import Footprint, measure_footprint
 from vreid_infer.bench.results import Agreement, Report, Result
 from vreid_infer.bench.stages import Requests, time_preparation, time_transfer
 from vreid_infer.bench.timing import Call, time_in_turns
 from vreid_infer.bench.variants import Maker, Variant, list_variants
-from vreid_infer.drawing import draw_vehicle
 from vreid_infer.embedder import BUNDLED_MODEL
 from vreid_infer.export.parity import Parity, required_cosine
-from vreid_infer.files import PathLike
-from vreid_infer.images import ImageInput, load
-from vreid_infer.info import MAX_BATCH, ModelInfo
-from vreid_infer.machine import describe_machine
-from vreid_infer.pipeline import embed_all
+from vreid_infer.models.record import MAX_BATCH, ModelInfo
+from vreid_infer.pixels.images import ImageInput, load
+from vreid_infer.reports.drawing import draw_vehicle
+from vreid_infer.reports.machine import describe_machine
 from vreid_infer.retrieval.gallery import Gallery
-from vreid_infer.system import thread_count
+from vreid_infer.support.arrays import Vectors
+from vreid_infer.support.files import PathLike
+from vreid_infer.support.system import thread_count
 
 ROUNDS, TIMED_CROPS, DRAWN_CROPS = 5, 64, 64
 MAX_GALLERY, MAX_SETTINGS = 10_000_000, 500

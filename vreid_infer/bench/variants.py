@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from vreid_infer.backend import BACKENDS, parse_device
-from vreid_infer.checks import require_choice
+from vreid_infer.backends.cuda import driver
+from vreid_infer.backends.loading import BACKENDS, parse_device
 from vreid_infer.export.convert import export
-from vreid_infer.gpu import driver
-from vreid_infer.images import ImageInput
-from vreid_infer.info import PRECISIONS, ModelInfo
+from vreid_infer.models.record import PRECISIONS, ModelInfo
+from vreid_infer.pixels.images import ImageInput
+from vreid_infer.support.checks import require_choice
 
 _PRECISIONS = {  # of the arithmetic, by backend and kind of device
     ("onnxruntime", "cpu"): ("fp32", "int8"),

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from vreid_infer.backend import BACKENDS
+from vreid_infer.backends.loading import BACKENDS
 from vreid_infer.cli.common import AddCommand, command, positive, printable, typical_crops
-from vreid_infer.files import check_output, write_file
-from vreid_infer.info import PRECISIONS
+from vreid_infer.models.record import PRECISIONS
+from vreid_infer.support.files import check_output, write_file
 
 
 def add_commands(add: AddCommand) -> None:

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from vreid_infer.cli.common import DATA_HELP, AddCommand, add_subset, command, positive, typical_crops
+from vreid_infer.datasets.layouts import read_dataset
 from vreid_infer.embedder import BUNDLED_MODEL
 from vreid_infer.export.targets import TARGETS
-from vreid_infer.info import PRECISIONS
-from vreid_infer.layouts import read_dataset
-from vreid_infer.system import require_extra
+from vreid_infer.models.record import PRECISIONS
+from vreid_infer.support.system import require_extra
 from vreid_infer.train.recipes import MODELS, RECIPES, resolve
 from vreid_infer.train.settings import Architecture, Recipe
 
@@ -72,7 +72,7 @@ def train(args: Namespace) -> None:
     data = read_dataset(args.data, args.subset)
     require_extra("train")
     from vreid_infer.train import loop
-    from vreid_infer.train.checkpoint import load_checkpoint
+    from vreid_infer.train.models.checkpoint import load_checkpoint
 
     if args.init:
         own = load_checkpoint(args.init).design
@@ -111,7 +111,7 @@ def export(args: Namespace) -> None:
 def explain(args: Namespace) -> None:
     """Draw what a model attends to in an image, and which parts of two images correspond."""
     require_extra("train")
-    from vreid_infer.train.explain import draw_explanation
+    from vreid_infer.train.inference.explain import draw_explanation
 
     draw_explanation(args.model, [path for path in (args.first, args.second) if path], args.out)
 

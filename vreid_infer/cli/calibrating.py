@@ -5,7 +5,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from vreid_infer.backend import model_file
+from vreid_infer.backends.loading import model_file
 from vreid_infer.cli.common import (
     DATA_HELP,
     AddCommand,
@@ -16,11 +16,11 @@ from vreid_infer.cli.common import (
     positive,
     with_model,
 )
+from vreid_infer.datasets.layouts import read_dataset
 from vreid_infer.embedder import BUNDLED_MODEL
-from vreid_infer.files import check_output
-from vreid_infer.layouts import read_dataset
+from vreid_infer.models.calibration import Calibration
 from vreid_infer.retrieval.gallery import Gallery
-from vreid_infer.thresholds import Calibration
+from vreid_infer.support.files import check_output
 
 
 def add_commands(add: AddCommand) -> None:

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from vreid_infer.arrays import Vectors
+from vreid_infer.backends.pipeline import collect
+from vreid_infer.datasets.layouts import read_listed
 from vreid_infer.embedder import Embedder, OnError
-from vreid_infer.images import find_images
-from vreid_infer.layouts import read_listed
-from vreid_infer.pipeline import collect
+from vreid_infer.pixels.images import find_images
 from vreid_infer.retrieval.gallery import Hits
-from vreid_infer.system import format_time
+from vreid_infer.support.arrays import Vectors
+from vreid_infer.support.system import format_time
 
 AddCommand = Callable[..., argparse.ArgumentParser]
 DATA_HELP = "a manifest, a public benchmark or a folder of vehicle folders"

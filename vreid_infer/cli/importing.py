@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from vreid_infer.cli.common import AddCommand, command, positive
-from vreid_infer.conventions import PRESETS, Convention, Triple
-from vreid_infer.info import RESIZE_FILTERS
-from vreid_infer.system import require_extra
+from vreid_infer.models.conventions import PRESETS, Convention, Triple
+from vreid_infer.models.record import RESIZE_FILTERS
+from vreid_infer.support.system import require_extra
 
 
 def add_commands(add: AddCommand) -> None:
@@ -41,7 +41,7 @@ def import_model(args: Namespace) -> None:
             )
         if args.gem_power is not None:
             raise ValueError("--gem-power applies to checkpoints only. Leave it out.")
-        from vreid_infer.export.import_onnx import import_onnx
+        from vreid_infer.export.importers.foreign_onnx import import_onnx
 
         preset = PRESETS.get(args.preset, Convention())
         info = import_onnx(args.file, args.out, replace(preset, size=args.size or preset.size, **given))
@@ -52,7 +52,7 @@ def import_model(args: Namespace) -> None:
                 "Export any other model to ONNX first."
             )
         require_extra("train")
-        from vreid_infer.export.import_fastreid import SIZE, import_fastreid
+        from vreid_infer.export.importers.fastreid import SIZE, import_fastreid
 
         info = import_fastreid(args.file, args.out, args.size[0] if args.size else SIZE, args.gem_power)
     batch = f", batches padded to {info.fixed_batch}" if info.fixed_batch else ""

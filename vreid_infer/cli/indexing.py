@@ -17,9 +17,9 @@ from vreid_infer.cli.common import (
     progress_bar,
     with_model,
 )
+from vreid_infer.datasets.layouts import read_listed
 from vreid_infer.embedder import Embedder
-from vreid_infer.indexing import Outcome, index_files, prune
-from vreid_infer.layouts import read_listed
+from vreid_infer.ingest.indexing import Outcome, index_files, prune
 from vreid_infer.retrieval.gallery import Gallery
 
 
@@ -64,7 +64,7 @@ def _indexing(args: Namespace, embedder: Embedder) -> Callable[[Gallery], Outcom
         table = open_parquet(source, embedder.info)
         return lambda gallery: index_parquet(gallery, table, args.camera)
     if args.tracks:
-        from vreid_infer.video import Footage, index_video
+        from vreid_infer.ingest.video import Footage, index_video
 
         footage = Footage(
             source, args.tracks, args.camera, args.start and args.start.timestamp(), args.first_frame

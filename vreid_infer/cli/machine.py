@@ -15,7 +15,7 @@ def add_commands(add: AddCommand) -> None:
 
 def doctor(args: Namespace) -> None:
     """Show versions and the devices that really work, with a cure for each problem."""
-    from vreid_infer.doctor import examine
+    from vreid_infer.reports.doctor import examine
 
     problems = 0
     for finding in examine():
@@ -29,6 +29,6 @@ def doctor(args: Namespace) -> None:
 
 def build_plugin(args: Namespace) -> None:
     """Compile the TensorRT plugin for LFASM's warp, and print where it is."""
-    from vreid_infer.gpu import plugin
+    from vreid_infer.backends.cuda import plugin
 
     print(plugin.build_plugin(args.include, args.arch))

@@ -18,13 +18,13 @@ from vreid_infer.cli.common import (
     print_hits,
     with_model,
 )
-from vreid_infer.dataset import Sample
+from vreid_infer.datasets.dataset import Sample
+from vreid_infer.datasets.layouts import read_dataset
 from vreid_infer.embedder import Embedder
-from vreid_infer.files import check_output
-from vreid_infer.images import SUFFIXES
-from vreid_infer.layouts import read_dataset
+from vreid_infer.ingest.vector_file import read_vectors
+from vreid_infer.pixels.images import SUFFIXES
 from vreid_infer.retrieval.gallery import Gallery
-from vreid_infer.vector_file import read_vectors
+from vreid_infer.support.files import check_output
 
 
 def add_commands(add: AddCommand) -> None:
@@ -61,7 +61,7 @@ def search(args: Namespace) -> None:
     queries = queries[: len(hits.keys)]  # a pooled query goes by its first image
     print_hits(queries, hits, args.json)
     if args.html:
-        from vreid_infer.report import rankings, write_report
+        from vreid_infer.reports.page import rankings, write_report
 
         labels = {os.path.abspath(sample.path): sample.vehicle for sample in samples}
         names = [*queries, *(key for keys in hits.keys for key in keys)]

@@ -18,9 +18,9 @@ from vreid_infer.cli.common import (
     print_hits,
     with_model,
 )
-from vreid_infer.files import check_output
-from vreid_infer.layouts import read_dataset
-from vreid_infer.vector_file import write_vectors
+from vreid_infer.datasets.layouts import read_dataset
+from vreid_infer.ingest.vector_file import write_vectors
+from vreid_infer.support.files import check_output
 
 AP_FORMULAS = {"mean": "mean of the precisions at the matches", "trapezoid": "trapezoid area"}
 
@@ -87,7 +87,7 @@ def evaluate(args: Namespace) -> None:
     figures |= {"gallery": len(metrics.cmc), "protocol": protocol}
     print(json.dumps(figures) if args.json else "\n".join(lines))
     if args.html:
-        from vreid_infer.report import evaluation_rankings, write_report
+        from vreid_infer.reports.page import evaluation_rankings, write_report
 
         rows = evaluation_rankings(data, *vectors, args.rerank)
         notes = [*lines, "The worst queries come first."]
@@ -96,7 +96,7 @@ def evaluate(args: Namespace) -> None:
 
 def demo(args: Namespace) -> None:
     """Draw some vehicles, and find each again from another camera."""
-    from vreid_infer.demo import draw_ranking, run_demo
+    from vreid_infer.reports.demo import draw_ranking, run_demo
 
     if args.out:
         check_output(args.out, ".png")

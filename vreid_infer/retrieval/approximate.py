@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from vreid_infer.arrays import Indices, Vectors
 from vreid_infer.retrieval.nearest import Block, Candidates, Filter, scan
-from vreid_infer.system import import_extra
+from vreid_infer.support.arrays import Indices, Vectors
+from vreid_infer.support.system import import_extra
 
 FROM_ITEMS = 20_000  # smaller galleries are scanned exactly in less time
 REBUILD_AT_SHARE = 0.2  # of the items added or removed since the build

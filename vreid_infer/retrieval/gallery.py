@@ -11,21 +11,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vreid_infer import _native
-from vreid_infer.arrays import Vectors, checked_rows, unit_rows
-from vreid_infer.backend import parse_device
-from vreid_infer.checks import require_number
-from vreid_infer.files import PathLike
-from vreid_infer.info import ModelInfo
-from vreid_infer.retrieval import labels, store
+from vreid_infer.backends.loading import parse_device
+from vreid_infer.models.calibration import Calibration
+from vreid_infer.models.record import ModelInfo
+from vreid_infer.retrieval import labels
 from vreid_infer.retrieval.approximate import ApproximateScanner
-from vreid_infer.retrieval.database import Database
 from vreid_infer.retrieval.labels import Time
 from vreid_infer.retrieval.nearest import BLOCK_ROWS, Block, Filter, Scanner, nearest, scan
 from vreid_infer.retrieval.reranking import rerank as reranked
-from vreid_infer.retrieval.rows import Rows
-from vreid_infer.retrieval.store import Db, Item
-from vreid_infer.system import import_extra, thread_count
-from vreid_infer.thresholds import Calibration
+from vreid_infer.retrieval.storage import store
+from vreid_infer.retrieval.storage.database import Database
+from vreid_infer.retrieval.storage.rows import Rows
+from vreid_infer.retrieval.storage.store import Db, Item
+from vreid_infer.support.arrays import Vectors, checked_rows, unit_rows
+from vreid_infer.support.checks import require_number
+from vreid_infer.support.files import PathLike
+from vreid_infer.support.system import import_extra, thread_count
 
 SHORTLIST = 200  # items that a live query is re-ranked among
 MAX_RESULTS = 100_000_000  # of one search
@@ -70,7 +71,7 @@ class Gallery:
         self._scanner: Scanner = scan
         if parse_device(device)[0] == "cuda":
             import_extra("torch", "train")
-            from vreid_infer.gpu.torch_scan import TorchScanner
+            from vreid_infer.train.inference.gallery_scan import TorchScanner
 
             self._scanner = TorchScanner(device)
         self._database = Database(None if path is None else Path(path))

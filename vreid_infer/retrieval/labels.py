@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vreid_infer.retrieval.store import Item
+from vreid_infer.retrieval.storage.store import Item
 
 Time = float | datetime | np.datetime64
 MAX_TEXT, MAX_THUMBNAIL_BYTES = 65_536, 2**24

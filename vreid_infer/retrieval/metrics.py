@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from vreid_infer import _native
-from vreid_infer.arrays import Indices, checked_rows, unit_rows
-from vreid_infer.checks import require_choice, require_number
 from vreid_infer.retrieval.nearest import score_blocks
 from vreid_infer.retrieval.reranking import K1, K2, LAMBDA, reranked_scores
-from vreid_infer.system import thread_count
+from vreid_infer.support.arrays import Indices, checked_rows, unit_rows
+from vreid_infer.support.checks import require_choice, require_number
+from vreid_infer.support.system import thread_count
 
 AveragePrecision = Literal["mean", "trapezoid"]
 Shares = NDArray[np.float64]

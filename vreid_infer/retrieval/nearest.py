@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vreid_infer import _native
-from vreid_infer.arrays import Indices, Pixels, Vectors
+from vreid_infer.support.arrays import Indices, Pixels, Vectors
 
 BLOCK_ROWS = 2048
 QUERIES_AT_ONCE = 2048

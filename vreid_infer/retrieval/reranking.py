@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vreid_infer import _native
-from vreid_infer.arrays import Indices, Vectors, unit_rows
-from vreid_infer.checks import require_number
 from vreid_infer.retrieval.nearest import nearest_rows, score_blocks
-from vreid_infer.system import thread_count
+from vreid_infer.support.arrays import Indices, Vectors, unit_rows
+from vreid_infer.support.checks import require_number
+from vreid_infer.support.system import thread_count
 
 K1, K2, LAMBDA = 20, 6, 0.3
 

@@ -1,0 +1,72 @@
+"""Measures a graph's tensors on real crops, and chooses the integers that stand for them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from vreid_infer.backends.onnx_cpu import OnnxFile
+from vreid_infer.models.record import INPUT
+from vreid_infer.support.arrays import Pixels
+from vreid_infer.support.system import thread_count
+
+Floats = NDArray[np.float32]
+SAMPLES_PER_CROP = 2048
+CLIPPING_PENALTY = 2  # against rounding error, since other crops may reach further than these
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The integer q stands for (q - zero) * scale."""
+
+    scale: np.float32
+    zero: np.uint8 | np.int8
+
+
+@dataclass
+class Observed:
+    """What one tensor held over the calibration crops."""
+
+    mean: Floats
+    peaks: Floats  # each channel's largest value
+    low: float = 0.0
+    high: float = 1e-6
+    samples: list[Floats] = field(default_factory=list)
+
+    def unsigned_grid(self) -> Grid:
+        step = (self.high - self.low) / 255
+        return Grid(self._best_step(step, self.low, self.high), np.uint8(round(-self.low / step)))
+
+    def symmetric_grid(self) -> Grid:
+        reach = max(self.high, -self.low)
+        return Grid(self._best_step(reach / 127, -reach, reach), np.int8(0))
+
+    def _best_step(self, step: float, low: float, high: float) -> np.float32:
+        """Shrinks a full grid to its least squared error: clipping extremes makes the rest finer."""
+        values, shares = np.concatenate(self.samples), np.linspace(1, 0.3, 15, dtype=np.float32)
+        rounding = np.count_nonzero(values) * (step * shares) ** 2 / 12
+        clipping = [np.square(values - values.clip(share * low, share * high)).sum() for share in shares]
+        return np.float32(step * shares[np.argmin(rounding + CLIPPING_PENALTY * np.array(clipping))])
+
+
+def observe(model: onnx.ModelProto, names: Sequence[str], crops: Pixels) -> dict[str, Observed]:
+    """Run the float model on each prepared crop, watching the named NCHW tensors."""
+    probe = onnx.ModelProto()
+    probe.CopyFrom(model)
+    probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    session = OnnxFile(probe.SerializeToString(), "the float model").open(thread_count(None))
+    seen: dict[str, Observed] = {}
+    rng = np.random.default_rng(0)
+    for crop in crops if names else ():
+        for name, tensor in zip(names, session.run(list(names), {INPUT: crop[None]}), strict=True):
+            if name not in seen:
+                seen[name] = Observed(np.zeros_like(tensor), np.zeros(tensor.shape[1], np.float32))
+            record = seen[name]
+            record.mean += tensor / len(crops)
+            record.peaks = np.maximum(record.peaks, tensor.max((0, 2, 3)))
+            record.low = min(record.low, float(tensor.min()))
+            record.high = max(record.high, float(record.peaks.max()))
+            record.samples.append(tensor.ravel()[rng.integers(0, tensor.size, SAMPLES_PER_CROP)])
+    return seen

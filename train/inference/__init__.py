@@ -1,0 +1,1 @@
+"""Using PyTorch outside training: the backends for checkpoints, the GPU scan, and explanations."""

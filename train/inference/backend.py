@@ -1,0 +1,59 @@
+"""Runs a checkpoint in plain FP32 PyTorch: for validation, as the reference of exports, and on the CPU."""
+
+import functools
+import os
+from pathlib import Path
+
+import torch
+
+from vreid_infer.backends.loading import Backend, parse_device
+from vreid_infer.support.arrays import Pixels, Vectors
+from vreid_infer.train.inference.cuda_backend import TorchCudaBackend
+from vreid_infer.train.models.checkpoint import load_checkpoint
+from vreid_infer.train.models.network import Network
+
+
+class TorchBackend:
+    """Uses torch's own thread pool, which belongs to the whole process."""
+
+    lanes = 1
+
+    def __init__(self, network: Network, device: str) -> None:
+        self.device = str(torch_device(device))
+        self.info = network.info
+        self.batch_size = 8 if self.device == "cpu" else 64
+        self._network = network.to(self.device).eval()
+
+    def run(self, batch: Pixels, alone: bool = True) -> Vectors:
+        with torch.no_grad():
+            vectors: Vectors = self._network(torch.from_numpy(batch).to(self.device)).cpu().numpy()
+        return vectors
+
+
+def open_checkpoint(path: Path, device: str, threads: int) -> Backend:
+    _one_thread_after_a_fork()
+    where, network = torch_device(device), load_checkpoint(path)
+    return (
+        TorchCudaBackend(network, where.index, threads)
+        if where.type == "cuda"
+        else TorchBackend(network, "cpu")
+    )
+
+
+@functools.cache
+def _one_thread_after_a_fork() -> None:
+    """A child's OpenMP pool would wait for ever for its parent's threads."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+
+
+def torch_device(device: str) -> torch.device:
+    kind, index = parse_device(device)
+    if kind != "cpu" and index < torch.cuda.device_count():
+        return torch.device("cuda", index)
+    if kind == "cuda":
+        raise RuntimeError(
+            f"asked for {device}, but PyTorch sees {torch.cuda.device_count()} GPUs. "
+            "Check `nvidia-smi` and that torch is a CUDA build, or use the device 'cpu'."
+        )
+    return torch.device("cpu")

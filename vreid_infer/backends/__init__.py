@@ -1,0 +1,1 @@
+"""What runs a network: the protocol, the choice of a backend, batching, ONNX Runtime and TensorRT."""

@@ -1,0 +1,119 @@
+"""The CUDA driver through cuda-bindings, with errors as exceptions and resources tied to an owner."""
+
+import contextlib
+import ctypes
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from vreid_infer.support.system import import_extra
+
+LEGACY_STREAM = 1
+
+
+def gpu_count() -> int:
+    """Needs no package, and takes no time where there is no driver."""
+    try:
+        library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return 0
+    count = ctypes.c_int(0)
+    return count.value if not library.cuInit(0) and not library.cuDeviceGetCount(ctypes.byref(count)) else 0
+
+
+@functools.cache
+def api() -> Any:
+    return import_extra("cuda.bindings.driver", "gpu")
+
+
+def call(name: str, *arguments: Any) -> Any:
+    """Call a driver function, and return its result if it has one."""
+    status, *results = getattr(api(), name)(*arguments)
+    if int(status):
+        raise RuntimeError(f"CUDA's {name} failed with {status.name}. Run `vreid doctor`.")
+    return results[0] if results else None
+
+
+class Device:
+    """A GPU's primary context, which TensorRT, PyTorch and ONNX Runtime all use too."""
+
+    def __init__(self, index: int) -> None:
+        if index >= (count := gpu_count()):
+            raise RuntimeError(
+                f"this needs cuda:{index}, but the NVIDIA driver shows {count} GPUs. Check `nvidia-smi`."
+            )
+        call("cuInit", 0)
+        self.index, handle = index, call("cuDeviceGet", index)
+        self.name: str = call("cuDeviceGetName", 128, handle).partition(b"\0")[0].decode()
+        major, minor = (
+            call(
+                "cuDeviceGetAttribute",
+                getattr(api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"),
+                handle,
+            )
+            for part in ("MAJOR", "MINOR")
+        )
+        self.architecture = f"sm_{major}{minor}"
+        self._context = call("cuDevicePrimaryCtxRetain", handle)
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        """Use this GPU on the calling thread, then give the thread back the one that it had."""
+        call("cuCtxPushCurrent", self._context)
+        try:
+            yield
+        finally:
+            call("cuCtxPopCurrent")
+
+
+@functools.cache
+def get_device(index: int) -> Device:
+    return Device(index)
+
+
+class Resources:
+    """Hands out streams, memory and graphs, and frees them in reverse. Their device must be current."""
+
+    def __init__(self, device: Device) -> None:
+        self._device, self._stack = device, contextlib.ExitStack()
+
+    def stream(self) -> int:
+        return self._own(
+            "cuStreamDestroy", call("cuStreamCreate", int(api().CUstream_flags.CU_STREAM_NON_BLOCKING))
+        )
+
+    def memory(self, size: int) -> int:
+        return self._own("cuMemFree", call("cuMemAlloc", max(size, 1)))
+
+    def pinned(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        """Host memory that the GPU copies without the CPU's help. Let no view of it outlive `close`."""
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        address = self._own("cuMemFreeHost", call("cuMemHostAlloc", size, 0))
+        return np.frombuffer(memoryview((ctypes.c_byte * size).from_address(address)), dtype).reshape(shape)
+
+    def graph(self, stream: int, enqueue: Callable[[], bool]) -> int | None:
+        """What `enqueue` puts on the stream, as a CUDA graph; None if it cannot be captured."""
+        call("cuStreamBeginCapture", stream, api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+        try:
+            enqueued = enqueue()
+        finally:
+            failed, graph = api().cuStreamEndCapture(stream)
+        if int(failed):
+            return None
+        self._own("cuGraphDestroy", graph)
+        return self._own("cuGraphExecDestroy", call("cuGraphInstantiate", graph, 0)) if enqueued else None
+
+    def on_close(self, action: Callable[[], object]) -> None:
+        self._stack.callback(action)
+
+    def close(self) -> None:
+        with self._device.current():
+            self._stack.close()
+
+    def _own(self, release: str, handle: Any) -> int:
+        self._stack.callback(call, release, handle)
+        return int(handle)

@@ -1,0 +1,66 @@
+"""Builds the TensorRT plugin from the sources in the package, and loads it."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import threading
+from pathlib import Path
+from typing import Any
+
+from vreid_infer.backends.cuda import driver
+from vreid_infer.backends.cuda.kernels import SOURCES
+from vreid_infer.support.files import atomic_path
+from vreid_infer.support.system import cache_folder
+
+PLUGIN_NAME, PLUGIN_VERSION = "VreidPerspective", "1"
+_loading = threading.Lock()
+
+
+def plugin_path() -> Path:
+    """$VREID_PLUGIN, or else a name in the cache that changes with the sources."""
+    if chosen := os.environ.get("VREID_PLUGIN"):
+        return Path(chosen)
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(SOURCES.iterdir()))).hexdigest()
+    return cache_folder() / f"libvreid_perspective-{digest[:12]}.so"
+
+
+def find_nvcc() -> str | None:
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")  # JetPack keeps it off the PATH
+    return shutil.which("nvcc") or shutil.which("nvcc", path=toolkit)
+
+
+def build_plugin(include: Path | None = None, architectures: list[str] | None = None) -> Path:
+    """Compile the plugin, by default for this machine's GPUs. `include` holds TensorRT's headers."""
+    if not (nvcc := find_nvcc()):
+        raise FileNotFoundError("expected nvcc on the PATH or under $CUDA_HOME. Install the CUDA toolkit.")
+    architectures = architectures or [driver.get_device(n).architecture for n in range(driver.gpu_count())]
+    if not architectures:
+        raise RuntimeError("there is no GPU to build for. Name one with --arch, such as --arch sm_87.")
+    command = [nvcc, "-std=c++17", "-O3", "--shared", "-Xcompiler=-fPIC", str(SOURCES / "plugin.cu")]
+    command += [
+        f"-gencode=arch=compute_{name.removeprefix('sm_')},code={name}" for name in set(architectures)
+    ]
+    command += [f"-I{include}"] if include else []
+    with atomic_path(plugin_path()) as temporary:
+        result = subprocess.run([*command, "-o", str(temporary)], capture_output=True, text=True, check=False)
+        if "NvInferRuntime.h: No such file" in result.stderr:
+            raise FileNotFoundError(
+                "TensorRT's C++ headers were not found, and its pip packages have none. Install "
+                "libnvinfer-headers-dev, or pass --include with the headers of github.com/NVIDIA/TensorRT."
+            )
+        if result.returncode:
+            raise RuntimeError(f"nvcc failed: {result.stderr.strip()[-1500:]}")
+    return plugin_path()
+
+
+def load_plugin(trt: Any) -> None:
+    """Register the plugin with TensorRT, unless it is there already."""
+    registry, path = trt.get_plugin_registry(), plugin_path()
+    with _loading:
+        if any(creator.name == PLUGIN_NAME for creator in registry.all_creators):
+            return
+        if not path.is_file():
+            raise FileNotFoundError(f"this model needs the plugin {path}. Build it: vreid build-plugin")
+        if registry.load_library(str(path)) is None:
+            raise RuntimeError(f"TensorRT cannot load {path}. Build it again: vreid build-plugin")

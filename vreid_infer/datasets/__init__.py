@@ -1,0 +1,1 @@
+"""Labelled images: manifests, folders of vehicles and the public benchmarks."""

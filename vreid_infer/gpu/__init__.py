@@ -1,1 +1,0 @@
-"""CUDA and TensorRT serving. No module here loads a GPU library until it is used."""

@@ -1,0 +1,1 @@
+"""Filling galleries from image files, stored vectors and video."""

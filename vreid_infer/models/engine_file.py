@@ -1,0 +1,65 @@
+"""A TensorRT engine on disk: the plain plan, and beside it NAME.engine.json with its record."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from vreid_infer.models.record import MAX_BATCH, METADATA_KEY, ModelInfo
+from vreid_infer.support.checks import BAD_RECORD, require_number
+from vreid_infer.support.files import read_text, write_files
+
+REBUILD = "Rebuild it on this machine: vreid export MODEL.onnx -o MODEL.engine"
+
+
+@dataclass(frozen=True)
+class Platform:
+    """An engine runs only where all three are as they were when it was built."""
+
+    gpu: str
+    architecture: str
+    tensorrt: str
+
+    def __str__(self) -> str:
+        return f"{self.gpu} ({self.architecture}) with TensorRT {self.tensorrt}"
+
+
+@dataclass(frozen=True)
+class Engine:
+    plan: bytes
+    info: ModelInfo
+    platform: Platform
+    max_batch: int
+
+
+def write_engine(engine: Engine, path: Path) -> None:
+    record = {
+        **engine.info.to_metadata(),
+        "platform": asdict(engine.platform),
+        "max_batch": engine.max_batch,
+        "sha256": hashlib.sha256(engine.plan).hexdigest(),
+    }
+    write_files({_companion(path): json.dumps(record, indent=1).encode(), path: engine.plan})
+
+
+def read_engine(path: Path) -> Engine:
+    companion = _companion(path)
+    if not companion.is_file():
+        raise FileNotFoundError(
+            f"{path}: expected its record in {companion.name}. Copy both files, or rebuild it."
+        )
+    try:
+        record = json.loads(read_text(companion))
+        metadata, checksum = {METADATA_KEY: record[METADATA_KEY]}, record["sha256"]
+        platform, max_batch = Platform(**record["platform"]), record["max_batch"]
+        require_number("max_batch", max_batch, 1, MAX_BATCH, whole=True)
+    except BAD_RECORD as error:
+        raise ValueError(f"{companion}: damaged ({error}). {REBUILD}") from error
+    info, plan = ModelInfo.from_metadata(metadata, companion), path.read_bytes()
+    if hashlib.sha256(plan).hexdigest() != checksum:
+        raise ValueError(f"{path}: damaged, or not the engine that {companion.name} describes. {REBUILD}")
+    return Engine(plan, info, platform, max_batch)
+
+
+def _companion(path: Path) -> Path:
+    return path.with_name(f"{path.name}.json")

@@ -1,0 +1,1 @@
+"""From whatever a caller holds to the pixels that a network takes."""

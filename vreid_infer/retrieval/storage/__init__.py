@@ -1,0 +1,1 @@
+"""A gallery's SQLite file, and what a process keeps of it in memory."""
