@@ -9,8 +9,8 @@ from pathlib import Path
 import cv2
 import pytest
 import torch
-from helpers import tiny_checkpoint
 
+from tests.helpers import tiny_checkpoint
 from vreid_infer import Embedder
 from vreid_infer.backends.cuda import driver, kernels
 from vreid_infer.cli import main
@@ -81,7 +81,7 @@ def exported(checkpoint, crops):
 def host_kernels(tmp_path_factory):
     library, source = (
         tmp_path_factory.mktemp("kernels") / "host.so",
-        Path(__file__).with_name("host_kernels.cpp"),
+        Path(__file__).with_name("csrc") / "host_kernels.cpp",
     )
     flags = ["-std=c++17", "-O2", "-ffp-contract=off", "-fno-strict-aliasing", "-shared", "-fPIC"]
     subprocess.run(["c++", *flags, "-I", kernels.SOURCES, source, "-o", library], check=True)
@@ -94,7 +94,7 @@ def fake_gpu(host_kernels, monkeypatch, tmp_path):
     pytest.importorskip("cuda.bindings")
     if driver.gpu_count():
         pytest.skip("the stand-ins must not meet a real driver; the gpu tests cover this")
-    import fake_cuda
+    from tests import fake_cuda
 
     trt = fake_cuda.TensorRT(fake_cuda.Driver(host_kernels))
     monkeypatch.setattr(driver, "api", lambda: trt.driver)

@@ -17,9 +17,9 @@ from pathlib import Path
 import cv2
 import pytest
 import torch
-from helpers import TINY_FLAGS, fastreid_tensors, film, street, tiny_checkpoint
-from test_import_onnx import foreign
 
+from tests.export.importers.test_foreign_onnx import foreign
+from tests.helpers import TINY_FLAGS, fastreid_tensors, film, street, tiny_checkpoint
 from vreid_infer.cli import build_parser, main
 from vreid_infer.datasets.manifest import read_manifest
 from vreid_infer.export.convert import export

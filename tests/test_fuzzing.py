@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import unpack_samples
 
+from tests.helpers import unpack_samples
 from vreid_infer import Embedder, Gallery, ModelInfo
 from vreid_infer.backends.onnx_cpu import as_input
 from vreid_infer.datasets.manifest import read_manifest

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY_FLAGS, unpack_samples
 from PIL import Image
 
+from tests.helpers import TINY_FLAGS, unpack_samples
 from vreid_infer import Embedder, Gallery
 from vreid_infer.ingest.vector_file import read_vectors
 from vreid_infer.models.engine_file import Platform, read_engine

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import street
+
+from tests.helpers import street
 
 
 def test_boxes_in_every_form(embedder):

@@ -5,9 +5,9 @@ import zlib
 import cv2
 import numpy as np
 import pytest
-from helpers import blocky_image
 from PIL import Image
 
+from tests.helpers import blocky_image
 from vreid_infer import ImageError
 from vreid_infer.pixels.images import find_images, load
 from vreid_infer.reports.drawing import draw_vehicle

@@ -2,8 +2,8 @@ import itertools
 
 import pytest
 import torch
-from helpers import awaken, drawn_batch, tiny_network
 
+from tests.helpers import awaken, drawn_batch, tiny_network
 from vreid_infer.train.models.attention import AttentionUnit, StripeAttention
 from vreid_infer.train.models.checkpoint import create_network, load_checkpoint, save_checkpoint
 from vreid_infer.train.recipes import resolve

@@ -2,10 +2,10 @@ import cv2
 import numpy as np
 import onnx
 import pytest
-from helpers import cosines
 from onnx import numpy_helper
 from PIL import Image
 
+from tests.helpers import cosines
 from vreid_infer import Embedder
 from vreid_infer.backends.onnx_cpu import OnnxFile
 from vreid_infer.export.convert import export

@@ -3,8 +3,8 @@ from datetime import datetime, timezone
 
 import numpy as np
 import pytest
-from helpers import clustered
 
+from tests.helpers import clustered
 from vreid_infer import Gallery, _native
 from vreid_infer.retrieval import approximate, nearest
 from vreid_infer.retrieval.storage import rows

@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 import pybind11
 import pytest
-from helpers import blocky_image, reference_retinex
 from PIL import Image
 
+from tests.helpers import blocky_image, reference_retinex
 from vreid_infer.support.system import thread_count
 
 HERE = Path(__file__).parent
-CSRC = HERE.parent / "csrc"
+CSRC = HERE.parents[1] / "csrc"
 
 
 def test_under_the_sanitizers(tmp_path):

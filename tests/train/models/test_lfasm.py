@@ -4,9 +4,9 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from helpers import awaken, drawn_batch, tiny_network
 from torch.utils.flop_counter import FlopCounterMode
 
+from tests.helpers import awaken, drawn_batch, tiny_network
 from vreid_infer.train.match import SiameseMatch
 from vreid_infer.train.models.checkpoint import create_network
 from vreid_infer.train.models.perspective import PerspectiveTransformer, warp

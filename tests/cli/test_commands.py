@@ -3,9 +3,9 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import TINY_FLAGS
 from PIL import Image
 
+from tests.helpers import TINY_FLAGS
 from vreid_infer.train.inference.explain import correspondences
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from helpers import blocky_image, cosines, drawn_batch
 from onnx import TensorProto, numpy_helper
 
+from tests.helpers import blocky_image, cosines, drawn_batch
 from vreid_infer import Embedder, ModelInfo, Retinex, retinex
 from vreid_infer.backends.onnx_cpu import OnnxFile
 from vreid_infer.export import rewrites

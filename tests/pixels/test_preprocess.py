@@ -4,9 +4,9 @@ from dataclasses import astuple
 
 import numpy as np
 import pytest
-from helpers import blocky_image, reference_retinex
 from PIL import Image
 
+from tests.helpers import blocky_image, reference_retinex
 from vreid_infer import ImageError, Retinex, _native, retinex
 from vreid_infer.reports.drawing import draw_vehicle
 

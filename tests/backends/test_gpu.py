@@ -7,8 +7,8 @@ import numpy as np
 import onnxruntime as ort
 import pytest
 import torch
-from helpers import TINY_FLAGS, clustered, cosines, hard_homographies
 
+from tests.helpers import TINY_FLAGS, clustered, cosines, hard_homographies
 from vreid_infer import Embedder, Gallery
 from vreid_infer.backends.cuda.plugin import plugin_path
 from vreid_infer.cli import main

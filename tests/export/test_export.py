@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from helpers import tiny_checkpoint
 from onnx import numpy_helper
 
+from tests.helpers import tiny_checkpoint
 from vreid_infer import Embedder
 from vreid_infer.backends.onnx_cpu import OnnxBackend, OnnxFile
 from vreid_infer.export import half

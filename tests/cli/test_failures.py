@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY_FLAGS, film, unpack_samples
 
+from tests.helpers import TINY_FLAGS, film, unpack_samples
 from vreid_infer import Embedder, Gallery, rerank
 from vreid_infer.retrieval import gallery as gallery_module
 from vreid_infer.support import files

@@ -5,9 +5,9 @@ import sys
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, TINY_FLAGS, tiny_checkpoint
 from PIL import Image
 
+from tests.helpers import TINY, TINY_FLAGS, tiny_checkpoint
 from vreid_infer import Embedder
 from vreid_infer.cli import main
 from vreid_infer.datasets.layouts import read_dataset

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from helpers import clustered
 
+from tests.helpers import clustered
 from vreid_infer import Gallery, evaluate, rerank
 
 

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import cosines
 
+from tests.helpers import cosines
 from vreid_infer import Embedder, ImageError
 from vreid_infer.backends import onnx_cuda
 from vreid_infer.backends.buckets import BucketedBackend
@@ -60,7 +60,7 @@ def test_threads_share_an_engine_and_nothing_leaks(fake_gpu, engine_path, crops)
 @sdlau_only
 @pytest.mark.parametrize("protocol", ["CudaArray", "DLPackArray"])
 def test_frames_on_the_gpu(engine_path, exported, protocol):
-    import fake_cuda
+    from tests import fake_cuda
 
     on_gpu = getattr(fake_cuda, protocol)
     for served in Embedder(engine_path), Embedder(exported(), "cpu"):  # crops there, and downloads

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import TINY_FLAGS, cosines, fastreid_tensors
 
+from tests.helpers import TINY_FLAGS, cosines, fastreid_tensors
 from vreid_infer import Embedder
 from vreid_infer.export.convert import export
 from vreid_infer.export.importers.fastreid import import_fastreid
@@ -89,5 +89,5 @@ def test_it_is_an_ordinary_checkpoint(vreid, theirs, vehicles, crops, tmp_path):
 def test_against_fastreid_itself(real_data):
     arguments = real_data / "twocam", "fastreid", "--quick", "--fastreid", os.environ["VREID_FASTREID"]
     subprocess.run(
-        [sys.executable, "-m", "benchmarks", *arguments], check=True, cwd=Path(__file__).parents[1]
+        [sys.executable, "-m", "benchmarks", *arguments], check=True, cwd=Path(__file__).parents[3]
     )

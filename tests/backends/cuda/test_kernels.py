@@ -7,8 +7,8 @@ import sys
 import numpy as np
 import pytest
 import torch
-from helpers import hard_homographies
 
+from tests.helpers import hard_homographies
 from vreid_infer import _native
 from vreid_infer.backends.cuda import driver, kernels
 from vreid_infer.backends.cuda.frames import device_image
@@ -81,7 +81,7 @@ def test_a_non_finite_homography_reads_inside_the_map(launch):
 
 @pytest.mark.parametrize("bgr", [False, True])
 def test_crops_match_the_hosts(launch, bgr):
-    from fake_cuda import CudaArray
+    from tests.fake_cuda import CudaArray
 
     rng = np.random.default_rng(0)
     frame = rng.integers(0, 256, (200, 300, 4), np.uint8)[::-1]

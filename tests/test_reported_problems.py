@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import clustered, fastreid_tensors
 
 import vreid_infer
+from tests.helpers import clustered, fastreid_tensors
 from vreid_infer import Embedder, Gallery, evaluate, rerank
 from vreid_infer.embedder import BUNDLED_MODEL
 from vreid_infer.export.convert import export

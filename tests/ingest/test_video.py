@@ -4,8 +4,8 @@ from pathlib import Path
 
 import cv2
 import pytest
-from helpers import film
 
+from tests.helpers import film
 from vreid_infer import Gallery
 from vreid_infer.ingest.tracks import read_tracks
 from vreid_infer.reports.drawing import draw_vehicle
