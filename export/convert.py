@@ -25,6 +25,7 @@ from vreid_infer.models.record import MAX_BATCH, ModelInfo
 from vreid_infer.pixels.images import ImageInput
 from vreid_infer.pixels.preprocess import prepare_batch
 from vreid_infer.support.checks import require_choice, require_number
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import PathLike, check_output, write_file
 from vreid_infer.support.system import thread_count
 
@@ -59,7 +60,7 @@ def export(
     max_batch = default_batch_size(info) if max_batch is None else max_batch
     require_number("the largest batch", max_batch, 1, MAX_BATCH, whole=True)
     if plugin and target not in ("tensorrt", "engine", "triton-tensorrt"):
-        raise ValueError(f"the plugin runs only in TensorRT, not in {target}. Leave out --plugin.")
+        raise InputError(f"the plugin runs only in TensorRT, not in {target}. Leave out --plugin.")
     converting = reference.info.convertible
     checks, calibration = _divide(crops, calibrating=converting and info.precision == "int8")
 
@@ -98,7 +99,7 @@ def _choose_target(target: str | None, source: Path, out: Path) -> str:
     if not target.startswith(("triton", "deepstream")):
         check_output(out, ".onnx")
     elif out.suffix.lower() in (".onnx", ".engine") or out.is_file():
-        raise ValueError(f"{out}: expected a folder as the output for {target}")
+        raise InputError(f"{out}: expected a folder as the output for {target}")
     return target
 
 
@@ -107,18 +108,18 @@ def _exported_info(
 ) -> ModelInfo:
     form, convertible = FORMS[target], source.convertible
     if source.fixed_batch:
-        raise ValueError(
+        raise InputError(
             "this imported graph has a fixed batch size. Export it from its project with a free one."
         )
     precision = precision or (form.precisions[0] if convertible else source.precision)
     if precision not in form.precisions:
-        raise ValueError(
+        raise InputError(
             f"expected a precision of {' or '.join(form.precisions)} for {target}, got {precision}"
         )
     if graph_retinex is None:
         graph_retinex = form.graph != "onnxruntime" if convertible else source.retinex_in_graph
     if source.retinex and not graph_retinex and target not in ("onnxruntime", "tensorrt", "engine"):
-        raise ValueError(f"{target} cannot apply Retinex itself, so it must be part of the graph")
+        raise InputError(f"{target} cannot apply Retinex itself, so it must be part of the graph")
     info = replace(
         source,
         target=form.graph,
@@ -126,7 +127,7 @@ def _exported_info(
         retinex_in_graph=bool(source.retinex and graph_retinex),
     )
     if not convertible and info != source:
-        raise ValueError(
+        raise InputError(
             f"the source is a finished {source.precision} export for {source.target}, and cannot be "
             "converted again. Start from the checkpoint, or from a plain FP32 export."
         )
@@ -136,7 +137,7 @@ def _exported_info(
 def _divide(crops: Sequence[ImageInput], calibrating: bool) -> tuple[list[ImageInput], list[ImageInput]]:
     """A fixed choice of crops to check with, and of others to calibrate on."""
     if calibrating and len(crops) < MIN_CROPS:
-        raise ValueError(
+        raise InputError(
             f"INT8 needs at least {MIN_CROPS} typical crops to calibrate on, got {len(crops)}. "
             "Pass --calibration with a folder or manifest."
         )

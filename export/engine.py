@@ -12,6 +12,7 @@ from vreid_infer.backends.tensorrt_backend import load_tensorrt, logger, platfor
 from vreid_infer.export.graph import shapes
 from vreid_infer.models.engine_file import Engine
 from vreid_infer.models.record import INPUT, ModelInfo
+from vreid_infer.support.errors import RunError
 from vreid_infer.support.files import write_file
 from vreid_infer.support.system import cache_folder
 
@@ -36,7 +37,7 @@ def build_plan(trt: Any, model: onnx.ModelProto, max_batch: int, timing_cache: P
     parser = trt.OnnxParser(network, logger(trt))
     if not parser.parse(model.SerializeToString()):
         reasons = "; ".join(parser.get_error(n).desc() for n in range(parser.num_errors))
-        raise RuntimeError(f"TensorRT {trt.__version__} cannot read the graph: {reasons}")
+        raise RunError(f"TensorRT {trt.__version__} cannot read the graph: {reasons}")
     config, profile = builder.create_builder_config(), builder.create_optimization_profile()
     image = shapes(model)[INPUT][1:]
     profile.set_shape(INPUT, *([batch, *image] for batch in (1, min(USUAL_BATCH, max_batch), max_batch)))
@@ -48,9 +49,7 @@ def build_plan(trt: Any, model: onnx.ModelProto, max_batch: int, timing_cache: P
             config.set_timing_cache(timings, False)
     plan = builder.build_serialized_network(network, config)
     if plan is None:
-        raise RuntimeError(
-            "TensorRT could not build the engine; its message is above. Try a lower --max-batch."
-        )
+        raise RunError("TensorRT could not build the engine; its message is above. Try a lower --max-batch.")
     if timing_cache:
         write_file(timing_cache, bytes(config.get_timing_cache().serialize()))
     return bytes(plan)

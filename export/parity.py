@@ -10,6 +10,7 @@ from vreid_infer.pixels.images import ImageInput
 from vreid_infer.pixels.preprocess import prepare_batch
 from vreid_infer.reports.drawing import draw_vehicle
 from vreid_infer.support.arrays import Vectors
+from vreid_infer.support.errors import RunError
 
 BATCH_SIZES = (1, 3, 16)
 REQUIRED_COSINE = {"fp32": 0.9999, "fp16": 0.999, "int8": 0.99}
@@ -53,7 +54,7 @@ def check_parity(source: Backend, converted: Backend, crops: Sequence[ImageInput
     expected = _run(source, crops, source.batch_size)
     cosines = np.array([(expected * _run(converted, crops, size)).sum(1) for size in BATCH_SIZES])
     if not (parity := Parity.of(cosines)).meets(required):
-        raise RuntimeError(
+        raise RunError(
             f"the export differs from its source, so nothing was written: expected a mean cosine of "
             f"{required:g} and a worst of {_floor(required):g}, got {parity.mean:.5f} and "
             f"{parity.worst:.5f}. {ADVICE[converted.info.precision]}"

@@ -12,6 +12,7 @@ from vreid_infer.export.half import HALF, cast
 from vreid_infer.models.conventions import Convention
 from vreid_infer.models.record import INPUT, VIEW_PREFIX, Retinex
 from vreid_infer.pixels.preprocess import LUMINANCE, blur_matrices
+from vreid_infer.support.errors import InputError
 
 PLUGIN_DOMAIN = "trt.plugins"
 
@@ -69,7 +70,7 @@ def use_plugin(model: onnx.ModelProto) -> None:
     """Replace the grid and its GridSample with one node, which takes FP16 features where they are at hand."""
     nodes = list(model.graph.node)
     if not (sample := next((node for node in nodes if node.op_type == "GridSample"), None)):
-        raise ValueError(
+        raise InputError(
             "the plugin replaces LFASM's perspective warp, and this model has none. Leave out --plugin."
         )
     maps, warped = sample.input[0], sample.output[0]

@@ -8,6 +8,7 @@ import onnx
 from vreid_infer.backends.loading import Backend
 from vreid_infer.backends.onnx_cpu import OnnxBackend, OnnxFile
 from vreid_infer.export.half import restore_weights
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.system import require_extra, thread_count
 
 
@@ -22,7 +23,7 @@ def open_source(path: Path) -> tuple[Backend, Callable[[], onnx.ModelProto]]:
         network = load_checkpoint(path)
         return TorchBackend(network, "cpu"), lambda: trace(network)
     if path.suffix.lower() != ".onnx":
-        raise ValueError(f"{path}: expected a .safetensors checkpoint or one of our .onnx models")
+        raise InputError(f"{path}: expected a .safetensors checkpoint or one of our .onnx models")
     file = OnnxFile.read(path)
     reference = OnnxBackend(file, thread_count(None))
 

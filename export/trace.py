@@ -8,6 +8,7 @@ import torch
 
 from vreid_infer.export.graph import OPSET
 from vreid_infer.models.record import INPUT, OUTPUT, VIEW_PREFIX
+from vreid_infer.support.errors import RunError
 from vreid_infer.train.models.network import Network
 
 
@@ -43,7 +44,7 @@ def trace(network: Network) -> onnx.ModelProto:
             verbose=False,
         )
     if program is None:
-        raise RuntimeError("torch.onnx.export returned no model. Upgrade torch.")
+        raise RunError("torch.onnx.export returned no model. Upgrade torch.")
     model: onnx.ModelProto = program.model_proto
     graph = model.graph
     graph.value_info.extend(graph.output[1:])

@@ -15,6 +15,7 @@ from vreid_infer.datasets.dataset import Sample, by_vehicle
 from vreid_infer.models.record import ModelInfo
 from vreid_infer.pixels.preprocess import prepare_batch
 from vreid_infer.support.arrays import Pixels
+from vreid_infer.support.errors import InputError
 from vreid_infer.train import augment
 from vreid_infer.train.settings import Recipe
 
@@ -31,7 +32,7 @@ class Batches(torch.utils.data.Dataset[Batch]):
         self.vehicles = [sorted(s.path for s in seen) for _, seen in sorted(by_vehicle(samples).items())]
         self.classes = len(self.vehicles)
         if self.classes < 2:
-            raise ValueError(f"expected training images of at least two vehicles, got {self.classes}")
+            raise InputError(f"expected training images of at least two vehicles, got {self.classes}")
         self.models, self.recipe = models, recipe
         self.repainted = int(recipe.repaint * recipe.batch_vehicles)
         self.real = min(recipe.batch_vehicles - self.repainted, self.classes)

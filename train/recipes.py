@@ -3,6 +3,7 @@
 from dataclasses import fields
 from typing import Any
 
+from vreid_infer.support.errors import InputError
 from vreid_infer.train.settings import Architecture, Recipe
 
 MODELS: dict[str, dict[str, Any]] = {
@@ -80,11 +81,11 @@ def resolve(model: str = "sdlau", recipe: str | None = None, **changes: Any) -> 
     """The settings of a model under a recipe (by default its paper's), with `changes` on top."""
     recipe = recipe or ("lfasm" if model == "lfasm" else "sdlau")
     if model not in MODELS or recipe not in RECIPES:
-        raise ValueError(
+        raise InputError(
             f"expected a model of {list(MODELS)} and a recipe of {list(RECIPES)}, got {model}, {recipe}"
         )
     values = {**RECIPES[recipe], **MODELS[model], **changes}
     design = Architecture(**{f.name: values.pop(f.name) for f in fields(Architecture) if f.name in values})
     if foreign := [name for name in changes if hasattr(design, name) and name not in design.applicable()]:
-        raise ValueError(f"{model} has no part '{foreign[0]}'. Leave that setting out, or change the model.")
+        raise InputError(f"{model} has no part '{foreign[0]}'. Leave that setting out, or change the model.")
     return design, Recipe(**values)

@@ -9,6 +9,7 @@ import safetensors.torch
 from safetensors import SafetensorError, safe_open
 
 from vreid_infer.backends.loading import RUN_MODEL
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import PathLike, write_file
 from vreid_infer.train.learner import Learner
 
@@ -49,14 +50,14 @@ class RunFolder:
             with safe_open(self.state, "pt") as file:
                 record = json.loads((file.metadata() or {})["run"])
             if record["format_version"] != STATE_VERSION:
-                raise ValueError(f"{self.state}: written by a later vreid-infer. Upgrade to resume it.")
+                raise InputError(f"{self.state}: written by a later vreid-infer. Upgrade to resume it.")
             for name, value in self._settings.items():
                 if (before := record["settings"].get(name, value)) != value:
-                    raise ValueError(
+                    raise InputError(
                         f"{self.folder} was started with {name} {before!r}, but now it is {value!r}. "
                         "Resume with the same command and data."
                     )
             learner.restore(safetensors.torch.load_file(self.state))
             return History(**record["history"])
         except (SafetensorError, LookupError, TypeError, json.JSONDecodeError) as error:
-            raise ValueError(f"{self.state}: damaged ({error}). Pass --overwrite to start again.") from error
+            raise InputError(f"{self.state}: damaged ({error}). Pass --overwrite to start again.") from error

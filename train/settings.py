@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
 from vreid_infer.support.checks import require_choice
+from vreid_infer.support.errors import InputError
 
 T = TypeVar("T")
 
@@ -98,6 +99,6 @@ class Recipe:
         for name, value in vars(self).items():
             low, high = lows.get(name, 0), highs.get(name, 2**31)
             if not isinstance(value, str) and not low <= value <= high:
-                raise ValueError(f"expected {name} from {low} to {high}, got {value}")
+                raise InputError(f"expected {name} from {low} to {high}, got {value}")
         if not (self.identity_weight or self.triplet_weight or self.contrastive_weight or self.match_weight):
-            raise ValueError("expected at least one loss to have a weight above 0")
+            raise InputError("expected at least one loss to have a weight above 0")

@@ -11,6 +11,7 @@ from vreid_infer.embedder import Embedder
 from vreid_infer.ingest.indexing import Outcome, stamp_of
 from vreid_infer.models.record import ModelInfo
 from vreid_infer.retrieval.gallery import Gallery
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import PathLike, atomic_folder
 from vreid_infer.support.system import import_extra
 
@@ -92,15 +93,15 @@ def open_parquet(source: Path, model: ModelInfo) -> Any:
         table.head(0, columns=list(COLUMNS))
     except arrow.ArrowException as error:
         reason = str(error).partition("\n")[0]
-        raise ValueError(
+        raise InputError(
             f"{source}: expected Parquet from `vreid embed`, got other or damaged data ({reason})"
         ) from error
     if versions := {maker["format_version"] for maker in makers} - {FORMAT_VERSION}:
-        raise ValueError(
+        raise InputError(
             f"{source}: expected format {FORMAT_VERSION}, got {versions.pop()}. Upgrade vreid-infer."
         )
     if (models := [maker["model"] for maker in makers]) != [model.fingerprint]:
-        raise ValueError(
+        raise InputError(
             f"{source}: expected vectors of the model {model.fingerprint}, got {models}. Pass its --model."
         )
     return table
@@ -125,5 +126,5 @@ def index_parquet(gallery: Gallery, table: Any, camera: str | None = None) -> Ou
 
 def _keys(files: Sequence[PathLike]) -> list[str]:
     if not files:
-        raise ValueError("expected at least one file to embed")
+        raise InputError("expected at least one file to embed")
     return list(dict.fromkeys(map(os.path.abspath, files)))

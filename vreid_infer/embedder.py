@@ -17,6 +17,7 @@ from vreid_infer.pixels.boxes import Boxes, crop_boxes
 from vreid_infer.pixels.images import Color, ImageInput, each_image, is_bgr, load
 from vreid_infer.support.arrays import Vectors
 from vreid_infer.support.checks import require_choice
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import PathLike
 from vreid_infer.support.system import thread_count
 
@@ -116,7 +117,7 @@ class Embedder:
         path, device, threads, wait, capacity = self._arguments
         opened = open_backend(path or BUNDLED_MODEL, device, thread_count(threads))
         if fingerprint not in (None, opened.info.fingerprint):
-            raise ValueError(
+            raise InputError(
                 f"{path or 'the bundled model'}: is no longer the model {fingerprint}. Make a new Embedder."
             )
         self._serving = opened if wait is None else MergingBackend(opened, wait, capacity)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from vreid_infer.models.conventions import IMAGENET_MEAN, IMAGENET_STD
 from vreid_infer.models.record import ModelInfo
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import MAX_MODEL_BYTES, PathLike, check_output, require_size
 from vreid_infer.train.models.checkpoint import save_checkpoint
 from vreid_infer.train.models.fastreid import NON_LOCAL_AFTER, FastReID
@@ -66,7 +67,7 @@ def import_fastreid(
         "not finite": {name for name, tensor in tensors.items() if not tensor.isfinite().all()},
     }
     if listed := [f"{len(names)} {kind}, such as {min(names)}" for kind, names in problems.items() if names]:
-        raise ValueError(
+        raise InputError(
             f"{source}: expected FastReID's ResNet-50 with a BN neck, but its tensors differ: "
             f"{'; '.join(listed)}. For another network, import its ONNX export."
         )
@@ -86,7 +87,7 @@ def _read(path: Path) -> dict[str, Tensor]:
             saved = torch.load(file, map_location="cpu", weights_only=True)
         return {name: torch.as_tensor(value).float() for name, value in saved.get("model", saved).items()}
     except (pickle.UnpicklingError, RuntimeError, EOFError, AttributeError, TypeError, LookupError) as error:
-        raise ValueError(
+        raise InputError(
             f"{path}: expected a FastReID checkpoint of plain tensors, got damaged data or objects that are "
             "unsafe to load. Download it again, or save only its 'model' entry."
         ) from error

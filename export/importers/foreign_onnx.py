@@ -17,6 +17,7 @@ from vreid_infer.models.conventions import Convention
 from vreid_infer.models.record import INPUT, MAX_SIZE, METADATA_KEY, MIN_SIZE, OUTPUT, ModelInfo
 from vreid_infer.support.arrays import Pixels, Vectors, unit_rows
 from vreid_infer.support.checks import require_number
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import PathLike, check_output, write_file
 from vreid_infer.support.system import thread_count
 
@@ -54,7 +55,7 @@ class _Original:
     def __init__(self, file: OnnxFile, convention: Convention) -> None:
         self._session, self._convention = file.open(thread_count(None)), convention
         if METADATA_KEY in self._session.get_modelmeta().custom_metadata_map:
-            raise ValueError(f"{file.name}: already has our record. Use it as it is.")
+            raise InputError(f"{file.name}: already has our record. Use it as it is.")
         inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
         shape = inputs[0].shape if inputs else []
         dims = [side if isinstance(side, int) and side > 0 else None for side in shape]
@@ -64,7 +65,7 @@ class _Original:
             or inputs[0].type != "tensor(float)"
         ):
             ends = ", ".join(f"{end.type} {end.shape}" for end in (*inputs, *outputs))
-            raise ValueError(
+            raise InputError(
                 f"{file.name}: expected one float32 (N, 3, H, W) input and one output, got {ends}"
             )
         self.fixed: int | None = dims[0]
@@ -72,7 +73,7 @@ class _Original:
             own or given for own, given in zip(dims[2:], convention.size or (None, None), strict=True)
         )
         if not height or not width:
-            raise ValueError(f"{file.name}: its input size is open. Pass its training size as --size.")
+            raise InputError(f"{file.name}: its input size is open. Pass its training size as --size.")
         digest = hashlib.sha256(file.content + repr((convention, height, width)).encode())
         for side in height, width:
             require_number("the input size", side, MIN_SIZE, MAX_SIZE, whole=True)

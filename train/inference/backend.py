@@ -8,6 +8,7 @@ import torch
 
 from vreid_infer.backends.loading import Backend, parse_device
 from vreid_infer.support.arrays import Pixels, Vectors
+from vreid_infer.support.errors import RunError
 from vreid_infer.train.inference.cuda_backend import TorchCudaBackend
 from vreid_infer.train.models.checkpoint import load_checkpoint
 from vreid_infer.train.models.network import Network
@@ -52,7 +53,7 @@ def torch_device(device: str) -> torch.device:
     if kind != "cpu" and index < torch.cuda.device_count():
         return torch.device("cuda", index)
     if kind == "cuda":
-        raise RuntimeError(
+        raise RunError(
             f"asked for {device}, but PyTorch sees {torch.cuda.device_count()} GPUs. "
             "Check `nvidia-smi` and that torch is a CUDA build, or use the device 'cpu'."
         )

@@ -12,6 +12,7 @@ from vreid_infer.backends.buckets import CroppingBackend, default_batch_size
 from vreid_infer.backends.cuda import driver, kernels
 from vreid_infer.backends.cuda.frames import DeviceImage
 from vreid_infer.support.arrays import Pixels, Vectors
+from vreid_infer.support.errors import RunError
 from vreid_infer.train.inference.half_network import HalfNetwork
 from vreid_infer.train.models.network import Network
 from vreid_infer.train.models.perspective import PerspectiveTransformer, warp
@@ -83,9 +84,7 @@ class _Slot:
         maps = ramp.float().sin().half().permute(0, 3, 1, 2)
         homography = (torch.eye(3, device=self._gpu) + 0.1).expand(8, 3, 3)
         if not torch.allclose(kernel_warp(maps, homography), warp(maps, homography), atol=2e-3):
-            raise RuntimeError(
-                "the perspective kernel disagrees with PyTorch on this GPU. Use an ONNX export."
-            )
+            raise RunError("the perspective kernel disagrees with PyTorch on this GPU. Use an ONNX export.")
 
         def seconds(sample: Callable[[Tensor, Tensor], Tensor]) -> float:
             start = time.perf_counter()

@@ -11,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 
 from vreid_infer.backends.loading import model_file
 from vreid_infer.models.record import ModelInfo, Retinex
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import PathLike, write_file
 from vreid_infer.train.models.fastreid import FastReID
 from vreid_infer.train.models.lfasm import LFASM
@@ -48,7 +49,7 @@ def load_checkpoint(path: PathLike) -> Network:
             info = ModelInfo.from_metadata(file.metadata(), path)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
     except SafetensorError as error:
-        raise ValueError(
+        raise InputError(
             f"{path}: expected a safetensors checkpoint from `vreid train`, got other data ({error})"
         ) from error
     try:
@@ -57,7 +58,7 @@ def load_checkpoint(path: PathLike) -> Network:
         network.load_state_dict(tensors)
     except (RuntimeError, TypeError, ValueError) as error:
         reason = " ".join(str(error).split())[:300]
-        raise ValueError(f"{path}: the weights do not fit the model record ({reason})") from error
+        raise InputError(f"{path}: the weights do not fit the model record ({reason})") from error
     return network.eval()
 
 

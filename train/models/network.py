@@ -9,6 +9,7 @@ from timm.models import ResNet
 from torch import Tensor, nn
 
 from vreid_infer.models.record import ModelInfo
+from vreid_infer.support.errors import InputError
 from vreid_infer.train.settings import Architecture
 
 # These ImageNet weights transfer to vehicles better than timm's default ones.
@@ -92,7 +93,7 @@ def _resnet(design: Architecture, pretrained: bool) -> ResNet:
     family, _, tag = name.partition(".")
     # Names come from checkpoints too, and timm would follow a prefix such as "hf-hub:".
     if family not in timm.list_models(module="resnet"):
-        raise ValueError(f"expected one of timm's ResNets, such as resnet18 or resnet50, got {name!r}")
+        raise InputError(f"expected one of timm's ResNets, such as resnet18 or resnet50, got {name!r}")
     if not tag and timm.list_pretrained(f"{family}.{PREFERRED_WEIGHTS}"):
         name = f"{family}.{PREFERRED_WEIGHTS}"
     try:

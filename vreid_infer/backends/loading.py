@@ -9,6 +9,7 @@ from vreid_infer.backends.cuda import driver
 from vreid_infer.models.engine_file import read_engine
 from vreid_infer.models.record import ModelInfo
 from vreid_infer.support.arrays import Pixels, Vectors
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import MAX_MODEL_BYTES, PathLike, require_size
 from vreid_infer.support.system import require_extra
 
@@ -34,7 +35,7 @@ def parse_device(device: str) -> tuple[str, int]:
     """Split a device name into "auto", "cpu" or "cuda", and a GPU number."""
     match = re.fullmatch(r"(auto|cpu)|(cuda)(?::(\d+))?", str(device))
     if not match:
-        raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', got {device!r}")
+        raise InputError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', got {device!r}")
     return match[1] or match[2], int(match[3] or 0)
 
 
@@ -44,7 +45,7 @@ def model_file(model: PathLike) -> Path:
     if not path.is_file():
         raise FileNotFoundError(f"{path}: no such model file. Leave the model out to use the bundled one.")
     if path.suffix.lower() not in BACKENDS:
-        raise ValueError(
+        raise InputError(
             f"{path}: expected a .onnx, .engine or .safetensors model. Convert others with `vreid import`."
         )
     require_size(path, MAX_MODEL_BYTES, "a model")
@@ -68,7 +69,7 @@ def open_backend(model: PathLike, device: str, threads: int) -> Backend:
 
         return open_checkpoint(path, device, threads)
     if kind == "cpu":
-        raise ValueError(f"{path}: an engine runs on a GPU only. Use the .onnx model on the CPU.")
+        raise InputError(f"{path}: an engine runs on a GPU only. Use the .onnx model on the CPU.")
     from vreid_infer.backends.tensorrt_backend import TensorRTBackend
 
     return TensorRTBackend(read_engine(path), gpu, threads)

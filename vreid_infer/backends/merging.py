@@ -12,6 +12,7 @@ import numpy as np
 
 from vreid_infer.backends.loading import Backend
 from vreid_infer.support.arrays import Pixels, Vectors
+from vreid_infer.support.errors import InputError
 
 MAX_WAIT_SECONDS = 10
 
@@ -27,7 +28,7 @@ class _Group:
 class MergingBackend:
     def __init__(self, backend: Backend, wait: float, capacity: int) -> None:
         if not 0 <= wait <= MAX_WAIT_SECONDS or capacity < 1:
-            raise ValueError(
+            raise InputError(
                 f"expected merge_wait of 0 to 10 seconds and merge_queue from 1, got {wait} and {capacity}"
             )
         self.info, self.device = backend.info, backend.device

@@ -12,6 +12,7 @@ from vreid_infer.backends.loading import MAX_THREADS_IN_A_BATCH
 from vreid_infer.models.conventions import FLOAT_TARGETS
 from vreid_infer.models.record import INPUT, OUTPUT, ModelInfo
 from vreid_infer.support.arrays import Pixels, Vectors
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import MAX_MODEL_BYTES, require_size
 
 BATCH_PIXELS = 2**16  # larger batches push the feature maps out of the cache
@@ -42,7 +43,7 @@ class OnnxFile:
             advice = (
                 "Use an export without --plugin" if "trt.plugins" in reason else "Export or copy it again"
             )
-            raise ValueError(f"{self.name}: cannot be loaded ({reason}). {advice}.") from error
+            raise InputError(f"{self.name}: cannot be loaded ({reason}). {advice}.") from error
 
     def info(self, session: Any) -> ModelInfo:
         """The record, checked against the graph's input and output."""
@@ -51,7 +52,7 @@ class OnnxFile:
         expected = [(INPUT, list(shape[1:])), (OUTPUT, [info.dim])]
         found = [(end.name, end.shape[1:]) for end in (*session.get_inputs(), *session.get_outputs())]
         if found != expected:
-            raise ValueError(
+            raise InputError(
                 f"{self.name}: its record implies {expected}, but it has {found}. Export it again."
             )
         return info

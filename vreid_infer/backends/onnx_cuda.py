@@ -12,6 +12,7 @@ from vreid_infer.backends.cuda import driver
 from vreid_infer.backends.onnx_cpu import OnnxFile, as_input
 from vreid_infer.models.record import INPUT, OUTPUT, ModelInfo
 from vreid_infer.support.arrays import Pixels, Vectors
+from vreid_infer.support.errors import RunError
 
 CUDA, SLOTS = "CUDAExecutionProvider", 2
 
@@ -37,7 +38,7 @@ def open_on_gpu(model: OnnxFile, gpu: int, threads: int) -> BucketedBackend:
         except Exception as error:  # ONNX Runtime's exceptions share no other base
             model.info(model.open(1))  # raises if the file is at fault
             problem += f" ({error})"
-    raise RuntimeError(f"cuda:{gpu} is not usable: {problem}.")
+    raise RunError(f"cuda:{gpu} is not usable: {problem}.")
 
 
 class BoundSlot:

@@ -19,6 +19,7 @@ from vreid_infer.backends.loading import MAX_THREADS_IN_A_BATCH, Backend
 from vreid_infer.pixels.images import ImageError, ImageInput
 from vreid_infer.pixels.preprocess import empty_batch, prepare
 from vreid_infer.support.arrays import Vectors
+from vreid_infer.support.errors import RunError
 
 SERIAL_SHARE = 0.09  # of the network, which threads that share one batch cannot divide
 LANE_COST = 0.05  # of a full batch: starting a thread, which reads the weights for itself
@@ -161,7 +162,7 @@ def _checked(
     vectors = run()
     is_unit = np.abs(np.einsum("ij,ij->i", vectors, vectors) - 1) < 0.01  # false for NaN too
     if rows := [row for row, good in enumerate(is_unit.tolist()) if not good and row not in errors]:
-        raise RuntimeError(
+        raise RunError(
             f"{noun} {start + rows[0]}: expected a unit vector, but the model's output is non-finite "
             "or of another length. The model is damaged or overflows: export it again, in FP32."
         )

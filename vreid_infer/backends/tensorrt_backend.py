@@ -14,6 +14,7 @@ from vreid_infer.backends.cuda.plugin import load_plugin
 from vreid_infer.models.engine_file import REBUILD, Engine, Platform
 from vreid_infer.models.record import INPUT, OUTPUT
 from vreid_infer.support.arrays import Pixels, Vectors
+from vreid_infer.support.errors import RunError
 from vreid_infer.support.system import import_extra
 
 SLOTS = 2
@@ -23,9 +24,7 @@ OLDEST_TENSORRT = 10, 3
 def load_tensorrt() -> Any:
     trt = import_extra("tensorrt", "tensorrt")
     if tuple(map(int, trt.__version__.split(".")[:2])) < OLDEST_TENSORRT:
-        raise RuntimeError(
-            f"expected TensorRT 10.3 or later (JetPack 6.1), got {trt.__version__}. Upgrade it."
-        )
+        raise RunError(f"expected TensorRT 10.3 or later (JetPack 6.1), got {trt.__version__}. Upgrade it.")
     return trt
 
 
@@ -43,7 +42,7 @@ class TensorRTBackend(CroppingBackend):
     def __init__(self, engine: Engine, gpu: int, threads: int) -> None:
         device, trt = driver.get_device(gpu), load_tensorrt()
         if engine.platform != (here := platform_of(device, trt)):
-            raise RuntimeError(f"the engine was built for {engine.platform}, but this is {here}. {REBUILD}")
+            raise RunError(f"the engine was built for {engine.platform}, but this is {here}. {REBUILD}")
         resources = driver.Resources(device)
         weakref.finalize(self, resources.close).atexit = False  # at exit, the driver may be gone already
         with device.current():
@@ -53,7 +52,7 @@ class TensorRTBackend(CroppingBackend):
             loaded = [runtime, runtime.deserialize_cuda_engine(engine.plan)]
             resources.on_close(loaded.clear)  # which drops the engine before its runtime
             if loaded[1] is None:
-                raise RuntimeError(f"TensorRT cannot load the engine. {REBUILD}")
+                raise RunError(f"TensorRT cannot load the engine. {REBUILD}")
             slots = [_Slot(trt, loaded, engine, device, resources) for _ in range(SLOTS)]
         super().__init__(engine.info, gpu, threads, engine.max_batch, slots)
 
@@ -109,9 +108,7 @@ class _Slot:
             self._trt.ExecutionContextAllocationStrategy.USER_MANAGED
         )
         if context is None or not context.set_input_shape(INPUT, (bucket, *self._shape)):
-            raise RuntimeError(
-                f"TensorRT cannot prepare a batch of {bucket}. Rebuild with a lower --max-batch."
-            )
+            raise RunError(f"TensorRT cannot prepare a batch of {bucket}. Rebuild with a lower --max-batch.")
         context.set_device_memory(*self._workspace)
         context.set_tensor_address(INPUT, self._input)
         context.set_tensor_address(OUTPUT, self._output)
@@ -121,4 +118,4 @@ class _Slot:
 
     def _enqueue(self, context: Any) -> None:
         if not context.execute_async_v3(self._stream):
-            raise RuntimeError("TensorRT failed to run the engine; its message is above. Run `vreid doctor`.")
+            raise RunError("TensorRT failed to run the engine; its message is above. Run `vreid doctor`.")

@@ -12,6 +12,7 @@ from pathlib import Path
 from vreid_infer.backends.cuda import driver
 from vreid_infer.backends.loading import parse_device
 from vreid_infer.embedder import Embedder
+from vreid_infer.support.errors import RunError
 from vreid_infer.support.system import peak_memory
 
 MIB = 2**20
@@ -40,7 +41,7 @@ def measure_footprint(
     )
     if child.returncode:
         reason = child.stderr.strip().rpartition("\n")[2] or f"exit status {child.returncode}"
-        raise RuntimeError(f"it fails in a new process ({reason})")
+        raise RunError(f"it fails in a new process ({reason})")
     ready, peaks, left = json.loads(child.stdout.splitlines()[-1])
     on_gpu = [None if free is None else (free - now) / MIB for now in left]
     return Footprint(ready - launched, [peak / MIB for peak in peaks], on_gpu)

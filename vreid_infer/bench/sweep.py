@@ -25,6 +25,7 @@ from vreid_infer.reports.drawing import draw_vehicle
 from vreid_infer.reports.machine import describe_machine
 from vreid_infer.retrieval.gallery import Gallery
 from vreid_infer.support.arrays import Vectors
+from vreid_infer.support.errors import InputError, RunError
 from vreid_infer.support.files import PathLike
 from vreid_infer.support.system import thread_count
 
@@ -87,7 +88,7 @@ def bench(
             except (ValueError, RuntimeError, ImportError) as error:
                 skipped[str(variant)] = " ".join(str(error).split())
         if not served:
-            raise RuntimeError("no setting runs here. " + " ".join(f"{k}: {v}" for k, v in skipped.items()))
+            raise RunError("no setting runs here. " + " ".join(f"{k}: {v}" for k, v in skipped.items()))
         progress(f"timing {len(served) * len(batches)} settings")
         _fill(stored := Path(scratch, "gallery"), info.dim, gallery_size)
         galleries = {count: opened.enter_context(Gallery(stored, threads=count)) for count in threads}
@@ -150,7 +151,7 @@ def _check_limits(
         ("a budget", 1 if budget is None else budget, 86_400_000),
     ):
         if not 0 < value <= limit:
-            raise ValueError(f"expected {name} above 0 and up to {limit:,}, got {value}")
+            raise InputError(f"expected {name} above 0 and up to {limit:,}, got {value}")
 
 
 def _inputs(crops: Sequence[PathLike]) -> tuple[list[bytes], Sequence[ImageInput]]:
@@ -174,7 +175,7 @@ def _fp32_vectors(
             device = "auto" if path.suffix.lower() == ".engine" else "cpu"
             return embed_all(open_backend(path, device, thread_count(None)), files)
     if reference:
-        raise ValueError(
+        raise InputError(
             f"{reference}: expected the checkpoint or FP32 export of the model {info.fingerprint}, "
             f"got {own.precision} of {own.fingerprint}"
         )

@@ -11,6 +11,7 @@ from vreid_infer.export.convert import export
 from vreid_infer.models.record import PRECISIONS, ModelInfo
 from vreid_infer.pixels.images import ImageInput
 from vreid_infer.support.checks import require_choice
+from vreid_infer.support.errors import InputError
 
 _PRECISIONS = {  # of the arithmetic, by backend and kind of device
     ("onnxruntime", "cpu"): ("fp32", "int8"),
@@ -58,7 +59,7 @@ def list_variants(
         if precision in precisions or not precisions
     ]
     if not found:
-        raise ValueError(
+        raise InputError(
             f"{model.name} cannot be served with these backends, devices and precisions here. pytorch needs "
             "a checkpoint, tensorrt and fp16 need a GPU, and a finished export has its own precision only."
         )

@@ -11,6 +11,7 @@ from vreid_infer.datasets.layouts import read_dataset
 from vreid_infer.embedder import BUNDLED_MODEL
 from vreid_infer.export.targets import TARGETS
 from vreid_infer.models.record import PRECISIONS
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.system import require_extra
 from vreid_infer.train.recipes import MODELS, RECIPES, resolve
 from vreid_infer.train.settings import Architecture, Recipe
@@ -77,7 +78,7 @@ def train(args: Namespace) -> None:
     if args.init:
         own = load_checkpoint(args.init).design
         if clashes := [name for name, value in given.items() if getattr(own, name, value) != value]:
-            raise ValueError(f"--init keeps its checkpoint's architecture. Leave out {_flag(clashes[0])}.")
+            raise InputError(f"--init keeps its checkpoint's architecture. Leave out {_flag(clashes[0])}.")
         given = {name: value for name, value in given.items() if not hasattr(own, name)}
         given["model"] = own.model if own.model in MODELS else "sdlau"  # which picks the default recipe
     design, recipe = resolve(recipe=args.recipe, **given)

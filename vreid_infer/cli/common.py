@@ -17,6 +17,7 @@ from vreid_infer.embedder import Embedder, OnError
 from vreid_infer.pixels.images import find_images
 from vreid_infer.retrieval.gallery import Hits
 from vreid_infer.support.arrays import Vectors
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.system import format_time
 
 AddCommand = Callable[..., argparse.ArgumentParser]
@@ -64,7 +65,7 @@ def image_files(inputs: Iterable[Path]) -> list[Path]:
             raise FileNotFoundError(f"{path}: no such file or folder")
         found = find_images(path) if path.is_dir() else [path]
         if not found:
-            raise ValueError(f"{path}: expected a folder with images, but found none")
+            raise InputError(f"{path}: expected a folder with images, but found none")
         files += found
     return list(dict.fromkeys(files))
 
@@ -95,7 +96,7 @@ def embed_named(
     for row in np.flatnonzero(~good).tolist():
         print(f"skipped, unreadable: {printable(str(files[row]))}", file=sys.stderr)
     if not good.any():
-        raise ValueError(f"none of the {len(files)} images could be read")
+        raise InputError(f"none of the {len(files)} images could be read")
     names = [str(file) for file, read in zip(files, good, strict=True) if read]
     return names, vectors if good.all() else vectors[good]
 

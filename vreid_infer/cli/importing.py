@@ -8,6 +8,7 @@ from pathlib import Path
 from vreid_infer.cli.common import AddCommand, command, positive
 from vreid_infer.models.conventions import PRESETS, Convention, Triple
 from vreid_infer.models.record import RESIZE_FILTERS
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.system import require_extra
 
 
@@ -36,18 +37,18 @@ def import_model(args: Namespace) -> None:
     given = {name: getattr(args, name) for name in ("mean", "std", "resize", "bgr") if getattr(args, name)}
     if args.file.suffix.lower() == ".onnx":
         if not args.preset and not {"mean", "std", "resize"} <= given.keys():
-            raise ValueError(
+            raise InputError(
                 "expected --from, or --mean, --std and --resize: a guess would give useless vectors"
             )
         if args.gem_power is not None:
-            raise ValueError("--gem-power applies to checkpoints only. Leave it out.")
+            raise InputError("--gem-power applies to checkpoints only. Leave it out.")
         from vreid_infer.export.importers.foreign_onnx import import_onnx
 
         preset = PRESETS.get(args.preset, Convention())
         info = import_onnx(args.file, args.out, replace(preset, size=args.size or preset.size, **given))
     else:
         if args.preset != "fastreid" or given or (args.size and args.size[0] != args.size[1]):
-            raise ValueError(
+            raise InputError(
                 f"{args.file}: a checkpoint takes only --from fastreid, a square --size and --gem-power. "
                 "Export any other model to ONNX first."
             )

@@ -21,6 +21,7 @@ from vreid_infer.datasets.layouts import read_listed
 from vreid_infer.embedder import Embedder
 from vreid_infer.ingest.indexing import Outcome, index_files, prune
 from vreid_infer.retrieval.gallery import Gallery
+from vreid_infer.support.errors import InputError
 
 
 def add_commands(add: AddCommand) -> None:
@@ -76,7 +77,7 @@ def _indexing(args: Namespace, embedder: Embedder) -> Callable[[Gallery], Outcom
 
         return tracks
     if source.is_file() and suffix not in MANIFEST_SUFFIXES:
-        raise ValueError(f"{source}: expected a folder, a manifest or Parquet. For a video, pass --tracks.")
+        raise InputError(f"{source}: expected a folder, a manifest or Parquet. For a video, pass --tracks.")
     data = read_listed(source)
     files = {sample.path: args.camera or sample.camera for sample in data.samples()} if data else {}
     if source.is_dir():

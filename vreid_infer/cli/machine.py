@@ -4,6 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from vreid_infer.cli.common import AddCommand, command
+from vreid_infer.support.errors import RunError
 
 
 def add_commands(add: AddCommand) -> None:
@@ -24,7 +25,7 @@ def doctor(args: Namespace) -> None:
             print(f"{'  PROBLEM, to cure it':22}{finding.cure}")
             problems += 1
     if problems:
-        raise RuntimeError(f"problems found: {problems}")
+        raise RunError(f"problems found: {problems}")
 
 
 def build_plugin(args: Namespace) -> None:

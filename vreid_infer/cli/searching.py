@@ -24,6 +24,7 @@ from vreid_infer.embedder import Embedder
 from vreid_infer.ingest.vector_file import read_vectors
 from vreid_infer.pixels.images import SUFFIXES
 from vreid_infer.retrieval.gallery import Gallery
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import check_output
 
 
@@ -86,7 +87,7 @@ def _open_gallery(args: Namespace, embedder: Embedder) -> tuple[Gallery, Sequenc
             embedder, [*map(Path, cameras)] or image_files([source]), args.skip_unreadable
         )
     if args.since or args.until or (args.camera and not data):
-        raise ValueError(
+        raise InputError(
             f"{source}: has no cameras or times to filter by. Make a gallery with `vreid index`."
         )
     gallery = Gallery(model=embedder.info, threads=args.threads)

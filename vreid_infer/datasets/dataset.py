@@ -10,6 +10,7 @@ import numpy as np
 
 from vreid_infer.retrieval.metrics import AveragePrecision, Metrics, average, evaluate
 from vreid_infer.support.arrays import Vectors
+from vreid_infer.support.errors import InputError
 
 HELD_OUT_SHARE = 0.1
 SAME_CAMERA_RULE = "a vehicle's images from the query's own camera are ignored"
@@ -59,7 +60,7 @@ class Dataset:
         """With queries and a gallery. If none are named, each vehicle's first image is its query."""
         data = self if self.query else _first_images_as_queries(self.unsplit)
         if not data.query:
-            raise ValueError(
+            raise InputError(
                 "nothing to evaluate: expected query and gallery rows, or unsplit data in which "
                 "a vehicle has at least two images"
             )

@@ -6,6 +6,7 @@ from vreid_infer.datasets.dataset import Dataset, Sample
 from vreid_infer.datasets.manifest import read_manifest
 from vreid_infer.datasets.public_sets import read_benchmark
 from vreid_infer.pixels.images import find_images
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import PathLike
 
 MANIFEST_NAME = "manifest.csv"
@@ -27,7 +28,7 @@ def read_listed(source: Path, subset: str | None = None) -> Dataset | None:
     if not manifest.is_file() and (data := read_benchmark(source, subset)):
         return data
     if subset:
-        raise ValueError(f"{source}: only public benchmarks have subsets. Leave out --subset {subset}.")
+        raise InputError(f"{source}: only public benchmarks have subsets. Leave out --subset {subset}.")
     return read_manifest(manifest) if manifest.is_file() else None
 
 
@@ -35,12 +36,12 @@ def _read_vehicle_folders(root: Path) -> Dataset:
     names = {path: path.relative_to(root).parts for path in find_images(root)}
     expected = f"{root}: expected {MANIFEST_NAME} or one sub-folder of images for each vehicle"
     if not names:
-        raise ValueError(f"{expected}, but found no images.")
+        raise InputError(f"{expected}, but found no images.")
     if loose := [path for path, parts in names.items() if len(parts) == 1]:
-        raise ValueError(f"{expected}, but {loose[0].name} is in no sub-folder. Move it into one.")
+        raise InputError(f"{expected}, but {loose[0].name} is in no sub-folder. Move it into one.")
     tops = {parts[0].lower() for parts in names.values()}
     if splits := sorted(tops & {"train", "val", "test", "query", "gallery"}):
-        raise ValueError(
+        raise InputError(
             f"{expected}, but '{splits[0]}' looks like a split. Pass that folder, or write a manifest."
         )
     return Dataset(unsplit=[Sample(path, parts[0]) for path, parts in names.items()])

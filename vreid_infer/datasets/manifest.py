@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from vreid_infer.datasets.dataset import Dataset, Sample
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import read_text
 
 COLUMNS = ("path", "id", "camera", "split")
@@ -22,22 +23,22 @@ def read_manifest(file: Path) -> Dataset:
     for line, row in _rows(file):
         where = f"{file}, line {line}"
         if not row["path"] or not row["id"]:
-            raise ValueError(f"{where}: expected a path and an id, got {row['path']!r} and {row['id']!r}")
+            raise InputError(f"{where}: expected a path and an id, got {row['path']!r} and {row['id']!r}")
         if "\0" in row["path"]:
-            raise ValueError(f"{where}: expected a path, got {row['path']!r}. Save the file as 'CSV UTF-8'.")
+            raise InputError(f"{where}: expected a path, got {row['path']!r}. Save the file as 'CSV UTF-8'.")
         split = row.get("split", "").lower()
         if "split" in row and split not in SPLITS:
-            raise ValueError(f"{where}: expected the split train, query or gallery, got {row['split']!r}")
+            raise InputError(f"{where}: expected the split train, query or gallery, got {row['split']!r}")
         path = file.parent / row["path"].replace("\\", "/")
         if owners.setdefault(path, row["id"]) != row["id"]:
-            raise ValueError(f"{where}: {row['path']} has the ids {owners[path]} and {row['id']}. Keep one.")
+            raise InputError(f"{where}: {row['path']} has the ids {owners[path]} and {row['id']}. Keep one.")
         if (path, split) not in listed:
             listed.add((path, split))
             splits[split].append(Sample(path, row["id"], row.get("camera") or None))
     if not owners:
-        raise ValueError(f"{file}: expected a row for each image below the header, got none")
+        raise InputError(f"{file}: expected a row for each image below the header, got none")
     if bool(splits["query"]) != bool(splits["gallery"]):
-        raise ValueError(f"{file}: expected both query and gallery rows or neither, got only one kind")
+        raise InputError(f"{file}: expected both query and gallery rows or neither, got only one kind")
     return Dataset(splits["train"], splits["query"], splits["gallery"], splits[""])
 
 
@@ -58,10 +59,10 @@ def _rows(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
                             yield reader.line_num, {name: cells[at] for name, at in columns.items()}
                     return
     except csv.Error as error:
-        raise ValueError(
+        raise InputError(
             f"{file}: not valid CSV ({error}). Quote the cells that hold a separator."
         ) from error
-    raise ValueError(f"{file}: expected a header row with the columns path and id, got {text[:60]!r}")
+    raise InputError(f"{file}: expected a header row with the columns path and id, got {text[:60]!r}")
 
 
 def _columns(cells: list[str], file: Path) -> dict[str, int]:
@@ -72,5 +73,5 @@ def _columns(cells: list[str], file: Path) -> dict[str, int]:
     if "path" not in names or "id" not in names:
         return {}
     if twice := [name for name in COLUMNS if names.count(name) > 1]:
-        raise ValueError(f"{file}: expected one '{twice[0]}' column, got several. Rename all but one.")
+        raise InputError(f"{file}: expected one '{twice[0]}' column, got several. Rename all but one.")
     return {name: names.index(name) for name in COLUMNS if name in names}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from vreid_infer.datasets.dataset import Dataset, Sample
 from vreid_infer.pixels.images import find_images
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import read_text
 
 SIZES = ("small", "medium", "large")
@@ -27,7 +28,7 @@ def read_benchmark(root: Path, subset: str | None) -> Dataset | None:
     if parts := [name for name in ("VD1", "VD2") if (root / name / "query_ref").is_dir()]:
         part, _, size = (subset or parts[0]).partition("-")
         if part.upper() not in parts:
-            raise ValueError(
+            raise InputError(
                 f"{root}: expected a subset such as {parts[0]}-small or {parts[-1]}-large, got {subset}"
             )
         return _pku_vd(root / part.upper(), size or None)
@@ -44,7 +45,7 @@ def _veri(root: Path, subset: str | None) -> Dataset:
         samples = []
         for path in paths:
             if not (match := re.match(r"(\d+)_c(\d+)_", path.name, re.IGNORECASE)):
-                raise ValueError(
+                raise InputError(
                     f"{path}: expected a VeRi name such as 0002_c002_00030600_0.jpg. Move it away."
                 )
             samples.append(Sample(path, match[1], match[2]))
@@ -92,7 +93,7 @@ def _veri_wild(root: Path, subset: str | None) -> Dataset:
     def split(file: str) -> list[Sample]:
         names = [_jpeg(name) for (name,) in _lines(lists / file, 1)]
         if unknown := [name for name in names if name not in cameras]:
-            raise ValueError(
+            raise InputError(
                 f"{lists / file}: {unknown[0]} has no camera in vehicle_info.txt. Restore that file."
             )
         return [Sample(root / "images" / name, name.partition("/")[0], cameras[name]) for name in names]
@@ -106,7 +107,7 @@ def _choose(root: Path, subset: str | None, names: tuple[str, ...]) -> str:
     """One of a benchmark's `names` for its test sets; small, medium and large stand for them too."""
     known = {**dict(zip(SIZES, names, strict=False)), **{name: name for name in names}}
     if subset and subset not in known:
-        raise ValueError(f"{root}: expected {' or '.join(known) or 'no subset'}, got the subset {subset!r}")
+        raise InputError(f"{root}: expected {' or '.join(known) or 'no subset'}, got the subset {subset!r}")
     return known.get(subset or "small", "")
 
 
@@ -125,5 +126,5 @@ def _lines(file: Path, count: int, separator: str | None = None) -> Iterator[lis
         if line := line.strip():
             fields = line.split(separator)
             if len(fields) < count:
-                raise ValueError(f"{file}, line {number}: expected {count} fields, got {line[:60]!r}")
+                raise InputError(f"{file}, line {number}: expected {count} fields, got {line[:60]!r}")
             yield fields[:count]

@@ -7,6 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import read_text
 
 COLUMNS = "frame, id, left, top, width, height"
@@ -30,24 +31,24 @@ def read_tracks(file: Path, first_frame: int = 1) -> dict[int, list[Sighting]]:
             if not all(map(math.isfinite, values)) or frame % 1 or track % 1 or min(width, height) < 0:
                 raise ValueError
         except ValueError:
-            raise ValueError(f"{where}: expected {COLUMNS}, got {line[:60]!r}") from None
+            raise InputError(f"{where}: expected {COLUMNS}, got {line[:60]!r}") from None
         if max(map(abs, values)) > MAX_NUMBER:
-            raise ValueError(f"{where}: expected numbers up to {MAX_NUMBER:.0e}, got {line[:60]!r}")
+            raise InputError(f"{where}: expected numbers up to {MAX_NUMBER:.0e}, got {line[:60]!r}")
         if track < 0:
-            raise ValueError(
+            raise InputError(
                 f"{where}: expected a track id, got {track:g}. Run a tracker on these detections first."
             )
         if frame < first_frame:
-            raise ValueError(
+            raise InputError(
                 f"{where}: expected frames from {first_frame}, got {frame:g}. Pass --first-frame 0."
             )
         seen = Sighting(int(frame) - first_frame, (left, top, left + width, top + height))
         if tracks[int(track)].setdefault(seen.frame, seen) != seen:
-            raise ValueError(
+            raise InputError(
                 f"{where}: track {track:g} has two boxes in frame {frame:g}. Give one camera's tracks."
             )
     if not tracks:
-        raise ValueError(f"{file}: expected rows of {COLUMNS}, got none")
+        raise InputError(f"{file}: expected rows of {COLUMNS}, got none")
     return {track: sorted(boxes.values()) for track, boxes in sorted(tracks.items())}
 
 

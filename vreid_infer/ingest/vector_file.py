@@ -4,6 +4,7 @@ import numpy as np
 
 from vreid_infer.models.record import METADATA_KEY, ModelInfo
 from vreid_infer.support.arrays import Vectors
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import PathLike, atomic_path
 
 
@@ -22,10 +23,10 @@ def read_vectors(path: PathLike, model: ModelInfo) -> tuple[list[str], Vectors]:
     except (FileNotFoundError, PermissionError, MemoryError):
         raise
     except Exception as error:  # zipfile and NumPy's header parser raise many types
-        raise ValueError(f"{path}: expected a file from `vreid embed`, got other or damaged data") from error
+        raise InputError(f"{path}: expected a file from `vreid embed`, got other or damaged data") from error
     maker = ModelInfo.from_metadata({METADATA_KEY: record}, path)
     if maker.fingerprint != model.fingerprint:
-        raise ValueError(
+        raise InputError(
             f"{path}: made by the model {maker.fingerprint}, but this is {model.fingerprint}. "
             "Pass that --model, or embed the images again."
         )

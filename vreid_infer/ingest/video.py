@@ -16,6 +16,7 @@ from vreid_infer.pixels.boxes import crop_boxes
 from vreid_infer.pixels.images import ImageError, thumbnail
 from vreid_infer.retrieval.gallery import Gallery
 from vreid_infer.support.arrays import Pixels
+from vreid_infer.support.errors import InputError
 
 CROPS_PER_TRACK = 16
 
@@ -45,7 +46,7 @@ class Footage:
         capture = cv2.VideoCapture(self.path)
         try:
             if not capture.isOpened() or not capture.get(cv2.CAP_PROP_FPS) > 0:
-                raise ValueError(f"{self.video}: expected a video that OpenCV can read. Convert it to MP4.")
+                raise InputError(f"{self.video}: expected a video that OpenCV can read. Convert it to MP4.")
             yield capture
         finally:
             capture.release()
@@ -65,7 +66,7 @@ def index_video(
     with footage.opened() as capture:
         sums, pictures = _pool(embedder, _crops(capture, tracks, footage.video, progress))
     if not sums:
-        raise ValueError(
+        raise InputError(
             f"{footage.tracks_file}: none of its boxes lies inside the frames of {footage.video}"
         )
     keys = {track: f"{path}#{track}" for track in tracks if track in sums}
@@ -93,7 +94,7 @@ def _crops(
             wanted[seen[n].frame].append((track, seen[n].box))
     for number in range(max(wanted) + 1):
         if not capture.grab():
-            raise ValueError(
+            raise InputError(
                 f"{video}: ends after {number} frames, but its tracks need {max(wanted) + 1}. "
                 "Check that they belong together, and that the video is whole."
             )

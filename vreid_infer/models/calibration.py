@@ -12,6 +12,7 @@ import numpy as np
 
 from vreid_infer.support.arrays import Indices
 from vreid_infer.support.checks import require_number
+from vreid_infer.support.errors import InputError
 
 MIN_PAIRS = 1000
 MIN_ABOVE = 10  # pairs that must lie above a score for their share to count as measured
@@ -32,7 +33,7 @@ class Calibration:
             require_number("a share", share, 1e-30, 1 + 1e-9)
             require_number("a score", score, -1 + 1e-9, 1)
         if not self.shares or np.any(np.diff(self.shares) > 0) or np.any(np.diff(self.scores) < 0):
-            raise ValueError("expected falling shares with rising scores")
+            raise InputError("expected falling shares with rising scores")
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> "Calibration":
@@ -44,11 +45,11 @@ class Calibration:
     def fit(cls, wrong: Indices, false_match_rate: float) -> "Calibration":
         """From `Metrics.wrong`, the score histogram of pairs of different vehicles."""
         if not 0 < false_match_rate < 1:
-            raise ValueError(
+            raise InputError(
                 f"expected a false-match rate between 0 and 1, such as 0.01, got {false_match_rate}"
             )
         if (pairs := int(wrong.sum())) < MIN_PAIRS:
-            raise ValueError(
+            raise InputError(
                 f"expected {MIN_PAIRS} pairs of different vehicles, got {pairs}. Label more vehicles."
             )
         tops = 1 - 2 * np.arange(len(wrong)) / len(wrong)  # each bin's upper edge, from the best down

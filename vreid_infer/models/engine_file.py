@@ -7,6 +7,7 @@ from pathlib import Path
 
 from vreid_infer.models.record import MAX_BATCH, METADATA_KEY, ModelInfo
 from vreid_infer.support.checks import BAD_RECORD, require_number
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import read_text, write_files
 
 REBUILD = "Rebuild it on this machine: vreid export MODEL.onnx -o MODEL.engine"
@@ -54,10 +55,10 @@ def read_engine(path: Path) -> Engine:
         platform, max_batch = Platform(**record["platform"]), record["max_batch"]
         require_number("max_batch", max_batch, 1, MAX_BATCH, whole=True)
     except BAD_RECORD as error:
-        raise ValueError(f"{companion}: damaged ({error}). {REBUILD}") from error
+        raise InputError(f"{companion}: damaged ({error}). {REBUILD}") from error
     info, plan = ModelInfo.from_metadata(metadata, companion), path.read_bytes()
     if hashlib.sha256(plan).hexdigest() != checksum:
-        raise ValueError(f"{path}: damaged, or not the engine that {companion.name} describes. {REBUILD}")
+        raise InputError(f"{path}: damaged, or not the engine that {companion.name} describes. {REBUILD}")
     return Engine(plan, info, platform, max_batch)
 
 

@@ -9,6 +9,7 @@ from vreid_infer.models.calibration import Calibration
 from vreid_infer.models.conventions import FLOAT_TARGETS, PRESETS
 from vreid_infer.support.arrays import MAX_DIM
 from vreid_infer.support.checks import BAD_RECORD, require_choice, require_number
+from vreid_infer.support.errors import InputError
 
 FORMAT_VERSION = 1
 METADATA_KEY = "vreid_infer"
@@ -38,7 +39,7 @@ class Retinex:
         if not (
             sigmas_fit and 0 <= self.strength <= 1 and 1 <= self.target <= 255 and 4 <= self.offset <= 255
         ):
-            raise ValueError(
+            raise InputError(
                 "expected three sigmas of 4 to 4096, a strength of 0 to 1, a target of 1 to 255 "
                 f"and an offset of 4 to 255, got {self}"
             )
@@ -82,7 +83,7 @@ class ModelInfo:
         for kind, names in _KINDS.items():
             for name in names:
                 if not isinstance(getattr(self, name), kind):
-                    raise ValueError(
+                    raise InputError(
                         f"expected {name} to be a {kind.__name__}, got {getattr(self, name)!r:.60}"
                     )
 
@@ -109,7 +110,7 @@ class ModelInfo:
     def from_metadata(cls, metadata: dict[str, str] | None, source: object) -> "ModelInfo":
         """Read the record from the metadata of the file `source`."""
         if not metadata or METADATA_KEY not in metadata:
-            raise ValueError(
+            raise InputError(
                 f"{source}: has no vreid-infer model record, so its preprocessing is unknown. "
                 f"Import it first: vreid import {source} --from PRESET -o OUT{Path(str(source)).suffix} "
                 f"(the presets are {', '.join(PRESETS)})"
@@ -124,7 +125,7 @@ class ModelInfo:
                     fields["calibration"] = Calibration.from_fields(calibration)
                 return cls(**{**fields, "mean": tuple(fields["mean"]), "std": tuple(fields["std"])})
         except BAD_RECORD as error:
-            raise ValueError(f"{source}: damaged model record ({error}). Export or copy it again.") from error
-        raise ValueError(
+            raise InputError(f"{source}: damaged model record ({error}). Export or copy it again.") from error
+        raise InputError(
             f"{source}: expected model format {FORMAT_VERSION}, got {version!r}. Upgrade vreid-infer."
         )

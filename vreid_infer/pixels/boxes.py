@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from vreid_infer.backends.cuda.frames import DeviceImage
 from vreid_infer.pixels.images import ImageError
 from vreid_infer.support.arrays import Pixels
+from vreid_infer.support.errors import InputError
 
 
 class Detections(Protocol):
@@ -31,7 +32,7 @@ def crop_boxes(frame: Frame, xyxy: Boxes, nearest: bool = False) -> list[Frame |
     if boxes.shape == (4,) or boxes.shape[:1] == (0,):
         boxes = boxes.reshape(-1, 4)
     if boxes.ndim != 2 or boxes.shape[1] != 4:
-        raise ValueError(
+        raise InputError(
             f"expected boxes of shape (N, 4) as x1, y1, x2, y2, got {boxes.shape}. "
             "If scores follow the corners, pass boxes[:, :4]."
         )

@@ -15,6 +15,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 from vreid_infer import _native
 from vreid_infer.support.arrays import Pixels
 from vreid_infer.support.checks import require_choice
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import PathLike
 
 ImageInput = PathLike | bytes | bytearray | memoryview | Image.Image | np.ndarray[Any, Any]
@@ -29,7 +30,7 @@ SUFFIXES = frozenset(
 )
 
 
-class ImageError(ValueError):
+class ImageError(InputError):
     """An image or box that cannot be embedded."""
 
 

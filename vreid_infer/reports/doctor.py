@@ -13,6 +13,7 @@ from vreid_infer.backends.tensorrt_backend import load_tensorrt, logger
 from vreid_infer.embedder import Embedder
 from vreid_infer.reports.machine import PACKAGES, RUNTIMES, version_of
 from vreid_infer.support.arrays import Vectors
+from vreid_infer.support.errors import RunError
 from vreid_infer.support.system import install_hint
 
 
@@ -84,7 +85,7 @@ def _run_bundled(device: str) -> str:
 
     vectors = embed(device)
     if device != "cpu" and (cosine := (vectors * embed("cpu")).sum(1).min()) < 0.999:
-        raise RuntimeError(f"its vectors differ from the CPU's (cosine {cosine:.4f})")
+        raise RunError(f"its vectors differ from the CPU's (cosine {cosine:.4f})")
     return "runs the bundled model"
 
 

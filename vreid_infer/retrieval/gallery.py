@@ -25,6 +25,7 @@ from vreid_infer.retrieval.storage.rows import Rows
 from vreid_infer.retrieval.storage.store import Db, Item
 from vreid_infer.support.arrays import Vectors, checked_rows, unit_rows
 from vreid_infer.support.checks import require_number
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import PathLike
 from vreid_infer.support.system import import_extra, thread_count
 
@@ -47,7 +48,7 @@ class Hits:
     def matches(self) -> list[list[str]]:
         """Each query's keys that reach the threshold. An empty list means "no match"."""
         if self.threshold is None:
-            raise ValueError("there is no threshold. Run `vreid calibrate`, or pass threshold= to search.")
+            raise InputError("there is no threshold. Run `vreid calibrate`, or pass threshold= to search.")
         pairs = (zip(keys, scores, strict=True) for keys, scores in zip(self.keys, self.scores, strict=True))
         return [[key for key, score in row if score >= self.threshold] for row in pairs]
 
@@ -106,10 +107,10 @@ class Gallery:
             dim = store.settings(db).dim
             rows, lengths = checked_rows(vectors, "vectors", dim)
             if len(rows) != len(keys):
-                raise ValueError(f"expected {len(rows)} keys, one for each vector, got {len(keys)}")
+                raise InputError(f"expected {len(rows)} keys, one for each vector, got {len(keys)}")
             if taken := store.ids_of(db, keys):
                 if not replace:
-                    raise ValueError(
+                    raise InputError(
                         f"expected new keys, got {next(iter(taken))!r} again. Pass replace=True."
                     )
                 store.delete(db, np.array(list(taken.values())))
@@ -159,7 +160,7 @@ class Gallery:
             size, rows = sum(len(block.rows) for block in blocks), self._rows_for(blocks, queries.shape[1])
             wanted = min(max(k, SHORTLIST) if rerank else k, max(1, size))
             if len(queries) * wanted > MAX_RESULTS:
-                raise ValueError(
+                raise InputError(
                     f"expected up to {MAX_RESULTS:,} results, got {len(queries):,} queries of {wanted:,}. "
                     "Lower k, or search in parts."
                 )
@@ -223,7 +224,7 @@ class Gallery:
                 store.put_setting(db, "dim", model.dim)
                 store.put_setting(db, "model", model.fingerprint)
         if stored.model not in (None, model.fingerprint) or stored.dim not in (None, model.dim):
-            raise ValueError(
+            raise InputError(
                 f"{self._database.name}: holds {stored.dim}-d vectors of the model {stored.model or '?'}, "
                 f"but this is {model.fingerprint} ({model.dim}-d). Use that model, or make a new gallery."
             )

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from vreid_infer.retrieval.storage.store import Item
+from vreid_infer.support.errors import InputError
 
 Time = float | datetime | np.datetime64
 MAX_TEXT, MAX_THUMBNAIL_BYTES = 65_536, 2**24
@@ -17,7 +18,7 @@ MAX_TEXT, MAX_THUMBNAIL_BYTES = 65_536, 2**24
 def items_of(keys: Any, cameras: Any, times: Any, stamps: Any) -> list[Item]:
     keys = keys_of(keys)
     if len(set(keys)) < len(keys):
-        raise ValueError(f"expected distinct keys, got {Counter(keys).most_common(1)[0][0]!r} twice")
+        raise InputError(f"expected distinct keys, got {Counter(keys).most_common(1)[0][0]!r} twice")
     cameras, stamps = (
         _limited(
             [None if text is None else str(text) for text in _column(texts, len(keys), name)], name, MAX_TEXT
@@ -48,7 +49,7 @@ def window_of(since: Time | None, until: Time | None) -> tuple[float, float] | N
         math.inf if until is None else seconds_of(until),
     )
     if first > last:
-        raise ValueError(f"expected since to be no later than until, got {since} and {until}")
+        raise InputError(f"expected since to be no later than until, got {since} and {until}")
     return first, last
 
 
@@ -57,7 +58,7 @@ def seconds_of(time: Any) -> float:
         time = (time - np.datetime64(0, "s")) / np.timedelta64(1, "s")
     seconds = time.timestamp() if isinstance(time, datetime) else time
     if not isinstance(seconds, (int, float, np.integer, np.floating)) or math.isnan(seconds):
-        raise ValueError(
+        raise InputError(
             f"expected a time as POSIX seconds or a datetime, got {time!r}. Use None for no time."
         )
     return float(seconds)
@@ -71,11 +72,11 @@ def listed(values: Any, repeats: int = 1) -> list[Any]:
 
 def _column(values: Any, count: int, name: str) -> list[Any]:
     if len(column := listed(values, count)) != count:
-        raise ValueError(f"expected {count} {name}, one for each key, got {len(column)}")
+        raise InputError(f"expected {count} {name}, one for each key, got {len(column)}")
     return column
 
 
 def _limited(column: list[Any], name: str, limit: int) -> list[Any]:
     if (longest := max(map(len, filter(None, column)), default=0)) > limit:
-        raise ValueError(f"expected {name} of length up to {limit:,}, got {longest:,}. Store a shorter one.")
+        raise InputError(f"expected {name} of length up to {limit:,}, got {longest:,}. Store a shorter one.")
     return column

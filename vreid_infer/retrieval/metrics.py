@@ -13,6 +13,7 @@ from vreid_infer.retrieval.nearest import score_blocks
 from vreid_infer.retrieval.reranking import K1, K2, LAMBDA, reranked_scores
 from vreid_infer.support.arrays import Indices, checked_rows, unit_rows
 from vreid_infer.support.checks import require_choice, require_number
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.system import thread_count
 
 AveragePrecision = Literal["mean", "trapezoid"]
@@ -76,7 +77,7 @@ def evaluate(
     """
     require_choice("ap", ap, ("mean", "trapezoid"))
     if (query_cameras is None) != (gallery_cameras is None):
-        raise ValueError("expected cameras for both the queries and the gallery, or for neither")
+        raise InputError("expected cameras for both the queries and the gallery, or for neither")
     items, lengths = checked_rows(gallery, "gallery")  # not normalised, which would copy it
     queries, threads = unit_rows(query, "query", items.shape[1]), thread_count(None)
     sizes = len(queries), len(items)
@@ -97,7 +98,7 @@ def evaluate(
         junk += int(ignored.sum())
     mean, trapezoid, last, firsts = np.hstack(summaries)
     if not len(firsts):
-        raise ValueError(
+        raise InputError(
             "no query has a true match in the gallery. Check that both sides use the same ids, "
             "and that a vehicle is seen by more than one camera."
         )
@@ -157,7 +158,7 @@ def _codes(
     """Labels of any type as integers that both sides share."""
     sides = np.asarray(query), np.asarray(gallery)
     if (sides[0].shape, sides[1].shape) != (sizes[:1], sizes[1:]):
-        raise ValueError(
+        raise InputError(
             f"expected {sizes[0]} query and {sizes[1]} gallery {name}, one for each vector, "
             f"got shapes {sides[0].shape} and {sides[1].shape}"
         )

@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from vreid_infer.support.errors import InputError
+
 Pixels = NDArray[np.uint8]
 Vectors = NDArray[np.float32]
 Indices = NDArray[np.int64]
@@ -15,10 +17,10 @@ def checked_rows(vectors: ArrayLike, name: str, dim: int | None = None) -> tuple
     rows = given.reshape(0, dim) if dim and given.shape == (0,) else np.atleast_2d(given)
     if rows.ndim != 2 or rows.shape[1] != (dim or rows.shape[1]) or rows.shape[1] > MAX_DIM:
         wanted = f"(N, {dim})" if dim else f"(N, D) with D up to {MAX_DIM}"
-        raise ValueError(f"{name}: expected shape {wanted}, got {rows.shape}. Use one model for all vectors.")
+        raise InputError(f"{name}: expected shape {wanted}, got {rows.shape}. Use one model for all vectors.")
     squares = np.einsum("ij,ij->i", rows, rows)
     if len(bad := np.flatnonzero(~((squares > 1e-30) & (squares < np.inf)))):
-        raise ValueError(
+        raise InputError(
             f"{name}: expected finite, non-zero vectors, but row {bad[0]} is not. "
             'Leave out the rows that on_error="nan" marked.'
         )

@@ -4,6 +4,8 @@ import math
 from numbers import Integral, Real
 from typing import Any
 
+from vreid_infer.support.errors import InputError
+
 # What decoding JSON of an unexpected shape, and building a record from it, can raise.
 BAD_RECORD = ValueError, LookupError, TypeError, AttributeError, RecursionError
 
@@ -13,9 +15,9 @@ def require_number(name: str, value: Any, low: float, high: float, whole: bool =
     if not (is_number and low <= value <= high):
         kind = "a whole number" if whole else "a number"
         reach = f"to {high:,}" if high < math.inf else "up"
-        raise ValueError(f"expected {name} to be {kind} from {low:,} {reach}, got {value!r:.60}")
+        raise InputError(f"expected {name} to be {kind} from {low:,} {reach}, got {value!r:.60}")
 
 
 def require_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
     if value not in choices:
-        raise ValueError(f"expected {name} to be one of {', '.join(map(repr, choices))}, got {value!r:.60}")
+        raise InputError(f"expected {name} to be one of {', '.join(map(repr, choices))}, got {value!r:.60}")

@@ -8,13 +8,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from errno import EACCES, EDQUOT, EFBIG, ENOSPC, EPERM, EROFS
 from pathlib import Path
 
+from vreid_infer.support.errors import InputError
+
 PathLike = str | os.PathLike[str]
 MAX_TEXT_BYTES, MAX_MODEL_BYTES = 2**30, 2**31  # the second is the limit of the ONNX format
 
 
 def require_size(path: PathLike, limit: int, kind: str) -> None:
     if (size := os.stat(path).st_size) > limit:
-        raise ValueError(f"{path}: expected {kind} of at most {limit / 2**30:g} GiB, got {size:,} bytes")
+        raise InputError(f"{path}: expected {kind} of at most {limit / 2**30:g} GiB, got {size:,} bytes")
 
 
 def read_text(file: Path) -> str:
@@ -22,7 +24,7 @@ def read_text(file: Path) -> str:
     try:
         return file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise ValueError(
+        raise InputError(
             f"{file}: expected text in UTF-8. In a spreadsheet, save it as 'CSV UTF-8'."
         ) from error
 
@@ -31,9 +33,9 @@ def check_output(path: PathLike, suffix: str | None = None, source: PathLike | N
     """Refuses, before any slow work, a name that cannot be written or that may replace an input by a slip."""
     path = Path(path)
     if source is not None and path.resolve() == Path(source).resolve():
-        raise ValueError(f"{path}: that is the source. Choose another output name.")
+        raise InputError(f"{path}: that is the source. Choose another output name.")
     if suffix is not None and path.suffix.lower() != suffix:
-        raise ValueError(f"{path}: expected an output name that ends in {suffix}")
+        raise InputError(f"{path}: expected an output name that ends in {suffix}")
     home = next(
         folder for folder in (path / "_" if path.is_dir() else path).absolute().parents if folder.exists()
     )

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from vreid_infer.support.errors import RunError
 from vreid_infer.support.system import import_extra
 
 LEGACY_STREAM = 1
@@ -34,7 +35,7 @@ def call(name: str, *arguments: Any) -> Any:
     """Call a driver function, and return its result if it has one."""
     status, *results = getattr(api(), name)(*arguments)
     if int(status):
-        raise RuntimeError(f"CUDA's {name} failed with {status.name}. Run `vreid doctor`.")
+        raise RunError(f"CUDA's {name} failed with {status.name}. Run `vreid doctor`.")
     return results[0] if results else None
 
 
@@ -43,7 +44,7 @@ class Device:
 
     def __init__(self, index: int) -> None:
         if index >= (count := gpu_count()):
-            raise RuntimeError(
+            raise RunError(
                 f"this needs cuda:{index}, but the NVIDIA driver shows {count} GPUs. Check `nvidia-smi`."
             )
         call("cuInit", 0)

@@ -10,6 +10,7 @@ from typing import Any
 from vreid_infer import _native
 from vreid_infer.backends.cuda import driver
 from vreid_infer.backends.cuda.frames import DeviceImage
+from vreid_infer.support.errors import InputError, RunError
 from vreid_infer.support.system import import_extra
 
 SOURCES = Path(_native.__file__).with_name("csrc")
@@ -43,7 +44,7 @@ def warp(
     images, channels, height, width = shape
     per_item = 4 if channels_last and not half else 8
     if channels_last and (channels % per_item or addresses[0] % 16 or addresses[2] % 16):
-        raise ValueError(f"expected aligned channels-last maps with channels in {per_item}s, got {channels}")
+        raise InputError(f"expected aligned channels-last maps with channels in {per_item}s, got {channels}")
     job = _WarpJob(*addresses, channels, height, width, half, channels_last)
     _launch(device, stream, b"vreid_warp", job, height * width * -(-channels // per_item), images)
 
@@ -70,7 +71,7 @@ def compile_kernels(architecture: str) -> bytes:
         if int(nvrtc.nvrtcCompileProgram(program, len(options), options)[0]):
             log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
             nvrtc.nvrtcGetProgramLog(program, log)
-            raise RuntimeError(f"NVRTC cannot compile for {architecture}: {log.decode()[:-1]}")
+            raise RunError(f"NVRTC cannot compile for {architecture}: {log.decode()[:-1]}")
         cubin = b" " * int(nvrtc.nvrtcGetCUBINSize(program)[1])
         nvrtc.nvrtcGetCUBIN(program, cubin)
         return cubin

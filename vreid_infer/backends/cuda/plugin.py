@@ -10,6 +10,7 @@ from typing import Any
 
 from vreid_infer.backends.cuda import driver
 from vreid_infer.backends.cuda.kernels import SOURCES
+from vreid_infer.support.errors import RunError
 from vreid_infer.support.files import atomic_path
 from vreid_infer.support.system import cache_folder
 
@@ -36,7 +37,7 @@ def build_plugin(include: Path | None = None, architectures: list[str] | None = 
         raise FileNotFoundError("expected nvcc on the PATH or under $CUDA_HOME. Install the CUDA toolkit.")
     architectures = architectures or [driver.get_device(n).architecture for n in range(driver.gpu_count())]
     if not architectures:
-        raise RuntimeError("there is no GPU to build for. Name one with --arch, such as --arch sm_87.")
+        raise RunError("there is no GPU to build for. Name one with --arch, such as --arch sm_87.")
     command = [nvcc, "-std=c++17", "-O3", "--shared", "-Xcompiler=-fPIC", str(SOURCES / "plugin.cu")]
     command += [
         f"-gencode=arch=compute_{name.removeprefix('sm_')},code={name}" for name in set(architectures)
@@ -50,7 +51,7 @@ def build_plugin(include: Path | None = None, architectures: list[str] | None = 
                 "libnvinfer-headers-dev, or pass --include with the headers of github.com/NVIDIA/TensorRT."
             )
         if result.returncode:
-            raise RuntimeError(f"nvcc failed: {result.stderr.strip()[-1500:]}")
+            raise RunError(f"nvcc failed: {result.stderr.strip()[-1500:]}")
     return plugin_path()
 
 
@@ -63,4 +64,4 @@ def load_plugin(trt: Any) -> None:
         if not path.is_file():
             raise FileNotFoundError(f"this model needs the plugin {path}. Build it: vreid build-plugin")
         if registry.load_library(str(path)) is None:
-            raise RuntimeError(f"TensorRT cannot load {path}. Build it again: vreid build-plugin")
+            raise RunError(f"TensorRT cannot load {path}. Build it again: vreid build-plugin")

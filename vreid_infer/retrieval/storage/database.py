@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+from vreid_infer.support.errors import InputError, RunError
 from vreid_infer.support.files import check_output
 
 APPLICATION_ID, FORMAT_VERSION = 0x56524944, 1  # "VRID"
@@ -53,8 +54,8 @@ class Database:
             with db:
                 yield db
 
-    def damaged(self, detail: object) -> ValueError:
-        return ValueError(f"{self.name}: damaged, or no gallery ({detail}). Restore a copy, or index again.")
+    def damaged(self, detail: object) -> InputError:
+        return InputError(f"{self.name}: damaged, or no gallery ({detail}). Restore a copy, or index again.")
 
     def close(self) -> None:
         with self._writing:
@@ -75,11 +76,11 @@ class Database:
                 db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version")
             )
         if kind != APPLICATION_ID:
-            raise ValueError(
+            raise InputError(
                 f"{self.name}: expected a gallery, got another program's database. Choose another name."
             )
         if version != FORMAT_VERSION:
-            raise ValueError(
+            raise InputError(
                 f"{self.name}: expected gallery format {FORMAT_VERSION}, got {version}. Upgrade vreid-infer."
             )
         with self._connection() as db:
@@ -88,9 +89,9 @@ class Database:
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
         if self._closed:
-            raise ValueError(f"{self.name} is closed")
+            raise InputError(f"{self.name} is closed")
         if self._process != os.getpid() and self._file != ":memory:":
-            raise RuntimeError(
+            raise RunError(
                 f"{self.name}: SQLite cannot be used across a fork. Open the gallery after forking."
             )
         try:
