@@ -15,8 +15,8 @@ from benchmarks.scenes import crops, scenes
 from benchmarks.timing import THREADS, compare, medians
 from vreid_infer import Embedder
 from vreid_infer.backends.loading import open_backend
-from vreid_infer.backends.onnx_cpu import OnnxFile
-from vreid_infer.embedder import BUNDLED_MODEL
+from vreid_infer.backends.onnx_file import OnnxFile
+from vreid_infer.models.named import BUNDLED_MODEL
 from vreid_infer.models.record import INPUT
 from vreid_infer.pixels.preprocess import prepare_batch
 from vreid_infer.support.arrays import Pixels

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.options import Options
 from benchmarks.timing import THREADS
 from vreid_infer import Embedder
-from vreid_infer.support.system import peak_memory
+from vreid_infer.bench.memory import peak_memory
 
 CALLERS, STAGES, LARGEST_CALL = 8, 10, 40
 TOLERANCE, MAX_GROWTH = 1e-5, 0.05

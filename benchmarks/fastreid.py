@@ -18,11 +18,11 @@ from benchmarks.options import Options
 from benchmarks.scenes import crops, scenes
 from benchmarks.timing import THREADS, compare
 from vreid_infer import Embedder
-from vreid_infer.backends.loading import RUN_MODEL
-from vreid_infer.backends.onnx_cpu import OnnxFile
+from vreid_infer.backends.onnx_file import OnnxFile
 from vreid_infer.datasets.dataset import Dataset
 from vreid_infer.export.convert import export
 from vreid_infer.export.importers.fastreid import import_fastreid
+from vreid_infer.models.formats import RUN_MODEL
 from vreid_infer.support.arrays import Pixels, unit_rows
 from vreid_infer.train.loop import train
 from vreid_infer.train.recipes import resolve

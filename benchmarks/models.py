@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from benchmarks.options import Options
-from vreid_infer.backends.loading import RUN_MODEL
+from vreid_infer.models.formats import RUN_MODEL
 from vreid_infer.train.loop import train
 from vreid_infer.train.recipes import resolve
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
+from vreid_infer.bench.memory import peak_memory
 from vreid_infer.bench.timing import Call, time_in_turns
-from vreid_infer.support.system import peak_memory
 
 T = TypeVar("T")
 THREADS = 2

@@ -9,8 +9,8 @@ import torch
 from benchmarks.options import Options
 from benchmarks.timing import THREADS, compare
 from vreid_infer import Embedder
-from vreid_infer.embedder import BUNDLED_MODEL
 from vreid_infer.export.convert import export
+from vreid_infer.models.named import BUNDLED_MODEL
 from vreid_infer.support.arrays import Pixels
 
 

@@ -20,4 +20,4 @@ target_link_libraries(_native PRIVATE Threads::Threads)
 install(TARGETS _native LIBRARY DESTINATION vreid_infer)
 
 # The CUDA code ships as source. It is compiled on the machine that has the GPU.
-install(FILES portable.h triangle.h crop.h perspective.h gpu_kernels.cu plugin.cu DESTINATION vreid_infer/csrc)
+install(FILES portable.h launch.h triangle.h crop.h perspective.h gpu_kernels.cu plugin.cu DESTINATION vreid_infer/csrc)

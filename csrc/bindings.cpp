@@ -9,6 +9,7 @@
 
 #include "blur_basis.h"
 #include "kernels.h"
+#include "launch.h"
 #include "parallel.h"
 
 namespace py = pybind11;
@@ -86,6 +87,9 @@ void bind_ranking(py::module_& m);
 PYBIND11_MODULE(_native, m) {
   bind_ranking(m);
   m.attr("MAX_SIDE") = kMaxSide;
+  m.attr("THREADS_PER_BLOCK") = kThreadsPerBlock;
+  m.attr("VECTOR_BYTES") = kVectorBytes;
+  m.def("warp_items", &warp_items);
   m.def("instruction_sets", [] {
     std::vector<std::string> names;
     for (const Kernels& variant : supported_kernels()) names.push_back(variant.name);

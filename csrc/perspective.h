@@ -1,7 +1,8 @@
 // LFASM's warp in one pass: homography, grid and bilinear sampling, with no grid in memory.
-// It follows train/perspective.py step by step. Coordinates are always FP32.
+// It follows train/models/perspective.py step by step. Coordinates are always FP32.
 #pragma once
 
+#include "launch.h"
 #include "portable.h"
 
 namespace vreid {
@@ -34,7 +35,6 @@ inline float times(float a, float b) { return a * b; }
 #endif
 
 constexpr float kMinDenominator = 1e-4f;
-constexpr int kPlanesPerItem = 8;  // in NCHW, one sample position serves this many channels
 
 // Where one axis is read: two neighbours and the share of the second.
 struct Neighbours {
@@ -68,8 +68,8 @@ struct Sample {
 };
 
 template <class T>
-struct alignas(16) Vector {
-  static constexpr int kLanes = 16 / sizeof(T);
+struct alignas(kVectorBytes) Vector {
+  static constexpr int kLanes = kVectorBytes / sizeof(T);
   T lane[kLanes];
 };
 
@@ -111,8 +111,7 @@ VREID_SHARED void warp_typed(const WarpJob& job, int n, int item) {
   else warp_planes(job, maps, job.homographies + 9 * n, out, item);
 }
 
-// Does one item of image n. An image has height x width x ceil(channels / c) items, where c is
-// 4 for channels-last FP32 and 8 otherwise; items past that do nothing.
+// Does one item of image n. Items past `warp_items` do nothing.
 VREID_SHARED void warp_item(const WarpJob& job, int n, int item) {
   if (job.half) warp_typed<Half>(job, n, item);
   else warp_typed<float>(job, n, item);

@@ -13,7 +13,6 @@ namespace {
 using namespace nvinfer1;
 
 constexpr char kName[] = "VreidPerspective", kVersion[] = "1", kNamespace[] = "";
-constexpr int kThreads = 256;
 const PluginFieldCollection kNoFields{};  // the plugin has no state, so this is all that it serialises
 
 class Perspective final : public IPluginV3, public IPluginV3OneCore, public IPluginV3OneBuild, public IPluginV3OneRuntime {
@@ -72,9 +71,9 @@ class Perspective final : public IPluginV3, public IPluginV3OneCore, public IPlu
     const vreid::WarpJob job{inputs[0], static_cast<const float*>(inputs[1]), outputs[0],
                              int(maps.dims.d[1]), int(maps.dims.d[2]), int(maps.dims.d[3]),
                              maps.type == DataType::kHALF, maps.format != TensorFormat::kLINEAR};
-    const int per_item = job.channels_last && !job.half ? 4 : 8;
-    const int items = job.height * job.width * ((job.channels + per_item - 1) / per_item);
-    if (images && items) vreid_warp<<<dim3((items + kThreads - 1) / kThreads, images), kThreads, 0, stream>>>(job);
+    const int items = vreid::warp_items(job.channels, job.height, job.width, job.half, job.channels_last);
+    const int blocks = (items + vreid::kThreadsPerBlock - 1) / vreid::kThreadsPerBlock;
+    if (images && items) vreid_warp<<<dim3(blocks, images), vreid::kThreadsPerBlock, 0, stream>>>(job);
     return cudaGetLastError() == cudaSuccess ? 0 : -1;
   }
 };

@@ -12,16 +12,17 @@ from vreid_infer.backends.tensorrt_backend import load_tensorrt, logger, platfor
 from vreid_infer.export.graph import shapes
 from vreid_infer.models.engine_file import Engine
 from vreid_infer.models.record import INPUT, ModelInfo
+from vreid_infer.support.caches import cache_folder
 from vreid_infer.support.errors import RunError
 from vreid_infer.support.files import write_file
-from vreid_infer.support.system import cache_folder
 
 USUAL_BATCH = 16  # what TensorRT tunes its kernels for
 
 
 def build_engine(model: onnx.ModelProto, info: ModelInfo, gpu: int, max_batch: int) -> Engine:
     """An engine for this GPU. Kernel timings are kept in the user's cache, which speeds up later builds."""
-    device, trt = driver.get_device(gpu), load_tensorrt()
+    device = driver.get_device(gpu)
+    trt = load_tensorrt()
     platform = platform_of(device, trt)
     cache = cache_folder() / f"timing-{hashlib.sha256(str(platform).encode()).hexdigest()[:12]}.cache"
     with device.current():
@@ -38,7 +39,8 @@ def build_plan(trt: Any, model: onnx.ModelProto, max_batch: int, timing_cache: P
     if not parser.parse(model.SerializeToString()):
         reasons = "; ".join(parser.get_error(n).desc() for n in range(parser.num_errors))
         raise RunError(f"TensorRT {trt.__version__} cannot read the graph: {reasons}")
-    config, profile = builder.create_builder_config(), builder.create_optimization_profile()
+    config = builder.create_builder_config()
+    profile = builder.create_optimization_profile()
     image = shapes(model)[INPUT][1:]
     profile.set_shape(INPUT, *([batch, *image] for batch in (1, min(USUAL_BATCH, max_batch), max_batch)))
     config.add_optimization_profile(profile)

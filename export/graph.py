@@ -25,6 +25,7 @@ def shapes(model: onnx.ModelProto) -> Shapes:
 
 
 def attributes(node: NodeProto) -> dict[str, Any]:
+    """A node's attributes by name, as Python values."""
     return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 
@@ -46,12 +47,33 @@ def data_inputs(node: NodeProto) -> list[str]:
 
 
 def add_constant(graph: onnx.GraphProto, name: str, value: Any) -> str:
+    """Store an array or a number in the graph under `name`, and return that name."""
     graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
     return name
 
 
+class NodeBuilder:
+    """Makes a run of new nodes, named PREFIX.0, PREFIX.1 and so on, for `replace_nodes` to put in a graph."""
+
+    def __init__(self, graph: onnx.GraphProto, prefix: str) -> None:
+        self.nodes: list[NodeProto] = []
+        self._graph = graph
+        self._prefix = prefix
+
+    def add(self, op_type: str, *inputs: Any, result: str | None = None, **attributes: Any) -> str:
+        """Add a node, and return its output's name. An input is a tensor's name, or a constant's value."""
+        name = f"{self._prefix}.{len(self.nodes)}"
+        input_names = [
+            given if isinstance(given, str) else add_constant(self._graph, f"{name}.{place}", given)
+            for place, given in enumerate(inputs)
+        ]
+        output = result or name
+        self.nodes.append(helper.make_node(op_type, input_names, [output], name, **attributes))
+        return output
+
+
 def serialise(model: onnx.ModelProto, info: ModelInfo) -> bytes:
-    """The file's content, with this record as its only metadata."""
+    """The bytes of the model's file, with `info` as its only metadata."""
     helper.set_model_props(model, info.to_metadata())
     return bytes(model.SerializeToString())
 
@@ -59,7 +81,8 @@ def serialise(model: onnx.ModelProto, info: ModelInfo) -> bytes:
 def replace_nodes(model: onnx.ModelProto, nodes: Iterable[NodeProto]) -> None:
     """Make these the graph's nodes, and drop whatever the output then has no need of."""
     graph = model.graph
-    needed, kept = {value.name for value in graph.output}, []
+    needed = {value.name for value in graph.output}
+    kept = []
     for node in reversed(list(nodes)):
         if needed.intersection(node.output):
             needed.update(node.input)

@@ -29,9 +29,11 @@ def restore_weights(model: onnx.ModelProto) -> None:
 
 def compute_in_half(model: onnx.ModelProto) -> None:
     """Do the work on maps in FP16. Coordinates, softmax, Gram matrices, powers and norms stay FP32."""
-    graph, shape = model.graph, shapes(model)
+    graph = model.graph
+    shape = shapes(model)
     weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    nodes, halved = [], set()
+    nodes = []
+    halved = set()
     for node in graph.node:
         if not works_on_maps(node, shape):
             nodes.append(node)
@@ -51,6 +53,7 @@ def compute_in_half(model: onnx.ModelProto) -> None:
 
 
 def cast(source: str, result: str, to: int) -> NodeProto:
+    """A node that converts the tensor `source` to the `TensorProto` type `to`, under the name `result`."""
     return helper.make_node("Cast", [source], [result], f"cast.{result}", to=to)
 
 

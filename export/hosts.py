@@ -9,7 +9,7 @@ from vreid_infer.support.files import write_files
 TRITON_MODEL = "vreid"
 
 
-def write_triton(repository: Path, content: bytes, is_plan: bool, info: ModelInfo, max_batch: int) -> None:
+def write_triton(repository: Path, content: bytes, info: ModelInfo, max_batch: int, is_plan: bool) -> None:
     """Add one model to a model repository. The record rides along as a parameter."""
     folder = repository / TRITON_MODEL
     ((key, record),) = info.to_metadata().items()

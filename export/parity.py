@@ -1,11 +1,12 @@
 """Compares a converted model with its source."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from vreid_infer.backends.loading import Backend
+from vreid_infer.backends.protocol import Backend
 from vreid_infer.pixels.images import ImageInput
 from vreid_infer.pixels.preprocess import prepare_batch
 from vreid_infer.reports.drawing import draw_vehicle
@@ -21,10 +22,18 @@ ADVICE = {
     "int8": "Calibrate on more typical crops, or use a higher precision.",
 }
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Parity:
-    """Cosines to the source model, each at the batch size where it is lowest."""
+    """How well an export agrees with its source. Each cosine is taken at the batch size where it is lowest.
+
+    Attributes:
+        mean: The mean cosine between the export's vector for a crop and the source's.
+        worst: The lowest such cosine.
+        crops: How many crops were compared.
+    """
 
     mean: float
     worst: float
@@ -32,15 +41,16 @@ class Parity:
 
     @classmethod
     def of(cls, cosines: Vectors) -> "Parity":
-        """From a row of cosines for each batch size."""
+        """Summarise a (batch sizes, crops) array of cosines."""
         return cls(float(cosines.mean(1).min()), float(cosines.min()), cosines.shape[1])
 
     def meets(self, required: float) -> bool:
+        """Whether the mean cosine is at least `required`, and no crop is far below it."""
         return self.mean >= required and self.worst >= _floor(required)  # NaN fails
 
 
 def required_cosine(precision: str, on_gpu: bool = False) -> float:
-    """On a GPU, FP32 runs as TF32, which has FP16's digits."""
+    """The mean cosine that an export must reach. On a GPU, FP32 runs as TF32, which has FP16's digits."""
     return REQUIRED_COSINE["fp16" if on_gpu and precision == "fp32" else precision]
 
 
@@ -53,7 +63,9 @@ def check_parity(source: Backend, converted: Backend, crops: Sequence[ImageInput
     """Raise unless the mean cosine is at least `required` at every batch size, and no crop is far off."""
     expected = _run(source, crops, source.batch_size)
     cosines = np.array([(expected * _run(converted, crops, size)).sum(1) for size in BATCH_SIZES])
-    if not (parity := Parity.of(cosines)).meets(required):
+    parity = Parity.of(cosines)
+    log.info("cosine to the source on %s: mean %.5f, worst %.5f", converted.device, parity.mean, parity.worst)
+    if not parity.meets(required):
         raise RunError(
             f"the export differs from its source, so nothing was written: expected a mean cosine of "
             f"{required:g} and a worst of {_floor(required):g}, got {parity.mean:.5f} and "

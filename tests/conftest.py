@@ -13,7 +13,7 @@ import torch
 from tests.helpers import tiny_checkpoint
 from vreid_infer import Embedder
 from vreid_infer.backends.cuda import driver, kernels
-from vreid_infer.cli import main
+from vreid_infer.cli.entry import main
 from vreid_infer.export import engine
 from vreid_infer.export.convert import export
 from vreid_infer.reports.drawing import draw_vehicle

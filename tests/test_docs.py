@@ -20,7 +20,7 @@ import torch
 
 from tests.export.importers.test_foreign_onnx import foreign
 from tests.helpers import TINY_FLAGS, fastreid_tensors, film, street, tiny_checkpoint
-from vreid_infer.cli import build_parser, main
+from vreid_infer.cli.entry import build_parser, main
 from vreid_infer.datasets.manifest import read_manifest
 from vreid_infer.export.convert import export
 from vreid_infer.reports.drawing import draw_vehicle

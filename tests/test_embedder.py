@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 from vreid_infer import Embedder, ImageError
-from vreid_infer.backends import pipeline
-from vreid_infer.embedder import BUNDLED_MODEL
+from vreid_infer.backends import batch
+from vreid_infer.models.named import BUNDLED_MODEL
 from vreid_infer.pixels.preprocess import prepare
 from vreid_infer.reports.drawing import draw_vehicle
 
@@ -200,8 +200,8 @@ def test_large_images_are_prepared_side_by_side(embedder, crops, monkeypatch):
         names.add(threading.current_thread().name)
         prepare(*given)
 
-    monkeypatch.setattr(pipeline, "WORTH_A_POOL_SECONDS", 0)
-    monkeypatch.setattr(pipeline, "prepare", watched)
+    monkeypatch.setattr(batch, "WORTH_A_POOL_SECONDS", 0)
+    monkeypatch.setattr(batch, "prepare", watched)
     np.testing.assert_array_equal(embedder.embed(crops[:3]), expected)
     assert len(names) > 1 and np.isnan(embedder.embed([*crops[:2], b"x"], on_error="nan")[:, 0]).tolist() == [
         0,

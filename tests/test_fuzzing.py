@@ -14,7 +14,7 @@ import pytest
 
 from tests.helpers import unpack_samples
 from vreid_infer import Embedder, Gallery, ModelInfo
-from vreid_infer.backends.onnx_cpu import as_input
+from vreid_infer.backends.onnx_file import as_input
 from vreid_infer.datasets.manifest import read_manifest
 from vreid_infer.ingest.tracks import read_tracks
 from vreid_infer.ingest.vector_file import read_vectors

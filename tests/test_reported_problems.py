@@ -13,8 +13,8 @@ import torch
 import vreid_infer
 from tests.helpers import clustered, fastreid_tensors
 from vreid_infer import Embedder, Gallery, evaluate, rerank
-from vreid_infer.embedder import BUNDLED_MODEL
 from vreid_infer.export.convert import export
+from vreid_infer.models.named import BUNDLED_MODEL
 from vreid_infer.train import losses
 
 reported = pytest.mark.reported

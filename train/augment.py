@@ -28,10 +28,8 @@ def change_viewpoint(image: Pixels, rng: Generator, strength: float) -> Pixels:
     roll = np.array([(np.cos(angle), np.sin(angle)), (-np.sin(angle), np.cos(angle))])
     moved = corners * (1 + strength * rng.uniform(-0.3, 0.15, 2)) @ roll
     moved += strength * (rng.uniform(-0.14, 0.14, (4, 2)) + rng.uniform(-0.1, 0.1, 2))
-    target, source = (
-        ((points + 0.5) * (width, height) - 0.5).astype(np.float32) for points in (corners, moved)
-    )
-    matrix = cv2.getPerspectiveTransform(source, target)
+    in_pixels = ((np.stack([moved, corners]) + 0.5) * (width, height) - 0.5).astype(np.float32)
+    matrix = cv2.getPerspectiveTransform(*in_pixels)
     return np.asarray(cv2.warpPerspective(image, matrix, (width, height), borderMode=cv2.BORDER_REPLICATE))
 
 
@@ -48,7 +46,8 @@ def change_colour_response(image: Pixels, rng: Generator, strength: float) -> Pi
     saturation = np.exp(strength * rng.uniform(-0.6, 0.4))
     mixing = saturation * np.eye(3) + (1 - saturation) / 3 + strength * rng.normal(0, 0.015, (3, 3))
     gain = np.exp(strength * (rng.uniform(-0.45, 0.25) + rng.normal(0, 0.05, 3)))
-    gamma, haze = np.exp(strength * rng.uniform(-0.35, 0.35)), strength * rng.uniform(-0.08, 0.15)
+    gamma = np.exp(strength * rng.uniform(-0.35, 0.35))
+    haze = strength * rng.uniform(-0.08, 0.15)
     levels = (np.linspace(0, 1, 256)[:, None, None] ** gamma * (1 - haze) + haze) * gain
     return np.asarray(cv2.LUT(cv2.transform(image, mixing), np.clip(255 * levels, 0, 255).astype(np.uint8)))
 
@@ -90,8 +89,10 @@ def repaint(image: Pixels, rng: Generator) -> Pixels:
 def erase(image: Pixels, rng: Generator) -> None:
     """Random erasing, in place: fill 2 to 30% of the image with one random grey."""
     height, width = image.shape[:2]
-    area, aspect = rng.uniform(0.02, 0.3), np.exp(rng.uniform(-1.2, 1.2))
-    rows, columns = int(height * np.sqrt(area * aspect)), int(width * np.sqrt(area / aspect))
+    area = rng.uniform(0.02, 0.3)
+    aspect = np.exp(rng.uniform(-1.2, 1.2))
+    rows = int(height * np.sqrt(area * aspect))
+    columns = int(width * np.sqrt(area / aspect))
     top, left = rng.integers(0, (height - rows + 1, width - columns + 1))
     image[top : top + rows, left : left + columns] = rng.integers(40, 216)
 
@@ -99,5 +100,6 @@ def erase(image: Pixels, rng: Generator) -> None:
 def _coordinates(image: Pixels) -> tuple[np.typing.NDArray[np.float32], np.typing.NDArray[np.float32]]:
     """Columns and rows from -0.5 to 0.5, shaped to broadcast."""
     height, width = image.shape[:2]
-    x, y = (np.linspace(-0.5, 0.5, count, dtype=np.float32) for count in (width, height))
+    x = np.linspace(-0.5, 0.5, width, dtype=np.float32)
+    y = np.linspace(-0.5, 0.5, height, dtype=np.float32)
     return x, y[:, None]

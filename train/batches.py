@@ -21,6 +21,8 @@ from vreid_infer.train.settings import Recipe
 
 
 class Batch(NamedTuple):
+    """The (N, size, size, 3) uint8 RGB pictures of one step, and their N vehicle numbers."""
+
     pixels: list[Tensor]  # the same pictures as each model takes them: the student, then any teacher
     labels: Tensor  # repainted vehicles have labels from `classes` up
 
@@ -33,7 +35,8 @@ class Batches(torch.utils.data.Dataset[Batch]):
         self.classes = len(self.vehicles)
         if self.classes < 2:
             raise InputError(f"expected training images of at least two vehicles, got {self.classes}")
-        self.models, self.recipe = models, recipe
+        self.models = models
+        self.recipe = recipe
         self.repainted = int(recipe.repaint * recipe.batch_vehicles)
         self.real = min(recipe.batch_vehicles - self.repainted, self.classes)
         self.steps_per_epoch = max(1, round(len(samples) / (self.real * recipe.batch_images)))
@@ -52,7 +55,7 @@ class Batches(torch.utils.data.Dataset[Batch]):
             for index in np.resize(rng.permutation(len(paths)), recipe.batch_images):
                 plain = replace(self.models[0], size=max(info.size for info in self.models), retinex=None)
                 pictures.append(self._augment(prepare_batch([paths[index]], plain)[0], paint, rng))
-        pixels = [torch.from_numpy(prepare_batch(pictures, info, bgr=False)) for info in self.models]
+        pixels = [torch.from_numpy(prepare_batch(pictures, info, "rgb")) for info in self.models]
         return Batch(pixels, torch.tensor(labels).repeat_interleave(recipe.batch_images))
 
     def _augment(self, image: Pixels, paint: int | None, rng: Generator) -> Pixels:

@@ -9,8 +9,9 @@ from vreid_infer.train.run_folder import History
 
 
 def draw_curves(history: History, steps_per_epoch: int, path: PathLike) -> None:
+    """Write a PNG of the loss and the validations by epoch, and of the last CMC curve."""
     figure = Figure(figsize=(12, 3.4), layout="constrained")
-    loss, accuracy, cmc = (figure.add_subplot(1, 3, n) for n in (1, 2, 3))
+    loss, accuracy, cmc = figure.subplots(1, 3)
     epochs = np.arange(1, len(history.losses) + 1) / steps_per_epoch
     parts = np.array_split(np.stack([epochs, history.losses], 1), min(len(epochs), 200))
     loss.plot(*np.array([part.mean(0) for part in parts]).T)

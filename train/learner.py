@@ -1,7 +1,6 @@
 """One optimisation step, and the state that must survive between steps."""
 
 import copy
-import math
 
 import torch
 from torch import Tensor, distributed, nn
@@ -11,61 +10,52 @@ from vreid_infer.train.models.network import Network
 from vreid_infer.train.objective import Objective
 from vreid_infer.train.settings import Recipe
 
+OPTIMISER_PREFIX = "optimiser."  # in a saved state, followed by a parameter's number and a slot's name
+
 
 class Learner:
-    """`result` is the network to validate and keep: the moving average, if the recipe has one."""
+    """A network with its losses and its optimiser, on one device.
+
+    `result` is the network to validate and keep: the moving average, if the recipe has one.
+    """
 
     def __init__(
         self, network: Network, teacher: Network | None, classes: int, recipe: Recipe, device: torch.device
     ) -> None:
-        self.recipe, self.device = recipe, device
+        self.recipe = recipe
+        self.device = device
+        self.teacher = teacher
         self.objective = Objective(network, classes, recipe)
         self.result = copy.deepcopy(network) if recipe.average else network
-        self.teacher = teacher
+
         self._stored = nn.ModuleDict({"objective": self.objective})
         if recipe.average:
             self._stored["average"] = self.result
-        for module in filter(None, (self._stored, teacher)):
-            module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        for module in self._stored, teacher:
+            if module is not None:
+                module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
         self._model: nn.Module = self.objective
         if distributed.is_initialized():
             self._model = nn.parallel.DistributedDataParallel(self.objective)
-        backbone = list(network.backbone.parameters())
-        known = set(backbone)
-        groups = [
-            {"params": backbone},
-            {"params": [p for p in self.objective.parameters() if p not in known]},
-        ]
-        self._optimiser: torch.optim.Optimizer
-        if recipe.optimiser == "sgd":
-            self._optimiser = torch.optim.SGD(
-                groups, momentum=0.9, weight_decay=recipe.weight_decay, nesterov=True
-            )
-        else:
-            self._optimiser = torch.optim.AdamW(groups, weight_decay=recipe.weight_decay, fused=True)
-        self._half = half_type(device) if recipe.mixed_precision else None
+        self._optimiser = _optimiser_for(self.objective, recipe)
+        self._half = _half_type(device) if recipe.mixed_precision else None
         self._scaler = torch.GradScaler(device.type, enabled=self._half == torch.float16)
 
     def step(self, batch: Batch, number: int, rate: float) -> float:
-        """Learn from a batch at `rate` times the recipe's learning rates, and return the loss."""
-        labels, *pixels = (
-            tensor.to(self.device, non_blocking=True) for tensor in (batch.labels, *batch.pixels)
-        )
-        self._model.train()
-        with torch.autocast(self.device.type, self._half, enabled=self._half is not None):
-            with torch.no_grad():
-                taught = self.teacher(pixels[1]) if self.teacher else None
-            loss = self._model(pixels[0], labels, taught)
+        """Learn from the batch of step `number` at `rate` times the recipe's rates, and return the loss."""
+        loss = self._loss_on(batch)
         self._optimiser.zero_grad()
         self._scaler.scale(loss).backward()
-        for group, base in zip(
-            self._optimiser.param_groups, (self.recipe.lr, self.recipe.head_lr), strict=True
-        ):
-            group["lr"] = base * rate
+
+        backbone, head = self._optimiser.param_groups
+        backbone["lr"] = self.recipe.lr * rate
+        head["lr"] = self.recipe.head_lr * rate
         self._scaler.step(self._optimiser)
         self._scaler.update()
         if self.recipe.average:
             self._update_average(number)
+
         loss = loss.detach()
         if distributed.is_initialized():  # every process must see a non-finite loss, to stop together
             distributed.all_reduce(loss)
@@ -73,45 +63,64 @@ class Learner:
         return float(loss)
 
     def is_finite(self) -> bool:
+        """Whether every weight and running statistic is still a finite number."""
         return all(bool(tensor.isfinite().all()) for tensor in self._stored.state_dict().values())
 
     def state(self) -> dict[str, Tensor]:
+        """The weights and the optimiser's state as named CPU tensors, for `restore`."""
         tensors = dict(self._stored.state_dict())
         for index, slots in self._optimiser.state_dict()["state"].items():
-            tensors |= {f"optimiser.{index}.{name}": tensor for name, tensor in slots.items()}
+            for name, tensor in slots.items():
+                tensors[f"{OPTIMISER_PREFIX}{index}.{name}"] = tensor
         return {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        self._stored.load_state_dict({k: v for k, v in tensors.items() if not k.startswith("optimiser.")})
-        parameters = [p for group in self._optimiser.param_groups for p in group["params"]]
+        """Go on from what `state` gave, in a learner with the same settings."""
+        parameters = [parameter for group in self._optimiser.param_groups for parameter in group["params"]]
+        weights = {}
         slots: dict[int, dict[str, Tensor]] = {}
         for key, tensor in tensors.items():
-            if key.startswith("optimiser."):
-                _, index, name = key.split(".")
-                if tensor.ndim == 4:  # the fused optimiser needs its parameter's memory layout
-                    tensor = torch.empty_like(parameters[int(index)]).copy_(tensor)
-                slots.setdefault(int(index), {})[name] = tensor
+            if not key.startswith(OPTIMISER_PREFIX):
+                weights[key] = tensor
+                continue
+            _, index, name = key.split(".")
+            if tensor.ndim == 4:  # the fused optimiser needs its parameter's memory layout
+                tensor = torch.empty_like(parameters[int(index)]).copy_(tensor)
+            slots.setdefault(int(index), {})[name] = tensor
+        self._stored.load_state_dict(weights)
         self._optimiser.load_state_dict({**self._optimiser.state_dict(), "state": slots})
+
+    def _loss_on(self, batch: Batch) -> Tensor:
+        labels = batch.labels.to(self.device, non_blocking=True)
+        pixels = [tensor.to(self.device, non_blocking=True) for tensor in batch.pixels]
+        self._model.train()
+        with torch.autocast(self.device.type, self._half, enabled=self._half is not None):
+            with torch.no_grad():
+                taught = self.teacher(pixels[1]) if self.teacher else None
+            loss: Tensor = self._model(pixels[0], labels, taught)
+        return loss
 
     def _update_average(self, number: int) -> None:
         decay = min(self.recipe.average, (1 + number) / (10 + number))  # forgets the start in short runs too
-        pairs = zip(
-            self.result.state_dict().values(), self.objective.network.state_dict().values(), strict=True
-        )
-        for average, current in pairs:
+        averages = self.result.state_dict().values()
+        currents = self.objective.network.state_dict().values()
+        for average, current in zip(averages, currents, strict=True):
             if average.is_floating_point():
                 average.lerp_(current, 1 - decay)
 
 
-def rate_factor(recipe: Recipe, step: int, steps: int, steps_per_epoch: int) -> float:
-    """What the learning rates are multiplied by at a step, counted from 0."""
-    rising = min(1, (step + 1) / max(1, recipe.warmup * steps))
-    if recipe.schedule == "cosine":
-        return rising * (1 + math.cos(math.pi * step / steps)) / 2
-    return rising * recipe.step_factor ** max(0, (step // steps_per_epoch - 5) // 15)
+def _optimiser_for(objective: Objective, recipe: Recipe) -> torch.optim.Optimizer:
+    """With two groups, whose rates `Learner.step` sets: the backbone, and all else."""
+    backbone = list(objective.network.backbone.parameters())
+    in_backbone = set(backbone)
+    head = [parameter for parameter in objective.parameters() if parameter not in in_backbone]
+    groups = [{"params": backbone}, {"params": head}]
+    if recipe.optimiser == "sgd":
+        return torch.optim.SGD(groups, momentum=0.9, weight_decay=recipe.weight_decay, nesterov=True)
+    return torch.optim.AdamW(groups, weight_decay=recipe.weight_decay, fused=True)
 
 
-def half_type(device: torch.device) -> torch.dtype | None:
+def _half_type(device: torch.device) -> torch.dtype | None:
     """The 16-bit type that the device computes natively, if any."""
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16

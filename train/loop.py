@@ -1,10 +1,12 @@
 """The training loop."""
 
 import hashlib
+import logging
 import math
 import sys
 import time
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +14,27 @@ import torch
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from vreid_infer.backends.loading import RUN_MODEL
 from vreid_infer.backends.pipeline import embed_all
 from vreid_infer.datasets.dataset import Dataset
+from vreid_infer.models.formats import RUN_MODEL
+from vreid_infer.support.checks import require_number
+from vreid_infer.support.cores import thread_count
 from vreid_infer.support.files import PathLike, check_output
-from vreid_infer.support.system import thread_count
 from vreid_infer.train.batches import Batch, Batches
 from vreid_infer.train.curves import draw_curves
 from vreid_infer.train.inference.backend import TorchBackend
-from vreid_infer.train.learner import Learner, rate_factor
+from vreid_infer.train.learner import Learner
 from vreid_infer.train.models.checkpoint import create_network, load_checkpoint, save_checkpoint
 from vreid_infer.train.processes import Process, joined
 from vreid_infer.train.run_folder import History, RunFolder
+from vreid_infer.train.schedule import rate_factor
 from vreid_infer.train.settings import Architecture, Recipe
 
 SAVE_EVERY_SECONDS = 300
 CMC_RANKS = 20
+MAX_DEFAULT_WORKERS = 8
+
+log = logging.getLogger(__name__)
 
 
 def train(
@@ -42,135 +49,178 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
 ) -> History:
-    """Train into `out`/model.safetensors, from a new architecture or from a checkpoint to fine-tune.
+    """Train a model into `out`/model.safetensors, which is replaced at each validation.
 
-    `workers` are loader processes: by default none on a CPU, and up to 8 for a GPU.
+    Args:
+        data: Labelled images. If they name no queries, a tenth of the vehicles is held out to validate on.
+        out: The run's folder.
+        start: The architecture of a new network, or a checkpoint to fine-tune.
+        recipe: How to train.
+        teacher: A checkpoint whose rankings the network learns as well.
+        device: "auto", "cpu", "cuda" or "cuda:N". Under `torchrun`, each process takes its own GPU.
+        workers: Loader processes. By default none on a CPU, and up to 8 for a GPU.
+        resume: Whether to go on with an unfinished run in `out`, if there is one.
+        overwrite: Whether to replace a run that is in `out`, which is otherwise an error.
+
+    Returns:
+        The loss of each step, and the accuracy at each validation.
     """
     check_output(Path(out, RUN_MODEL))
+    if workers is not None:
+        require_number("workers", workers, 0, math.inf, whole=True)
     data = data.for_training()
     with joined(device) as process:
         torch.manual_seed(recipe.seed)
-        guide = load_checkpoint(teacher) if teacher else None
+        teaching = load_checkpoint(teacher) if teacher else None
         if isinstance(start, Architecture):
             network = create_network(start, recipe.pretrained)
         else:
             network = load_checkpoint(start)
-        batches = Batches(data.train, [model.info for model in (network, guide) if model], recipe)
+        fed_models = [network.info, teaching.info] if teaching else [network.info]
+        batches = Batches(data.train, fed_models, recipe)
+
         provenance = {
             **asdict(recipe),
             "images": len(data.train),
             "vehicles": batches.classes,
             "processes": process.count,
             "start": network.info.fingerprint or None,
-            "teacher": guide.info.fingerprint if guide else None,
+            "teacher": teaching.info.fingerprint if teaching else None,
         }
         run = RunFolder(out, {**network.design.applicable(), **provenance, "data": _digest(data)})
         resuming = resume and run.state.exists()
         if not (resuming or overwrite):
             run.require_unused()
-        learner = Learner(network, guide, batches.classes, recipe, process.device)
+
+        learner = Learner(network, teaching, batches.classes, recipe, process.device)
         history = run.restore(learner) if resuming else History()
+        log.info(
+            "training on %s with %d vehicles, from step %d", process.device, batches.classes, history.step
+        )
         _Loop(learner, batches, data, run, history, process, provenance).finish(workers)
         return history
 
 
+@dataclass
 class _Loop:
-    def __init__(
-        self,
-        learner: Learner,
-        batches: Batches,
-        data: Dataset,
-        run: RunFolder,
-        history: History,
-        process: Process,
-        provenance: dict[str, Any],
-    ) -> None:
-        self.learner, self.batches, self.data, self.run = learner, batches, data, run
-        self.history, self.process, self.provenance = history, process, provenance
-        self.recipe = learner.recipe
-        self.steps_per_epoch = max(1, batches.steps_per_epoch // process.count)
-        self.steps = min(self.recipe.epochs * self.steps_per_epoch, self.recipe.max_steps or sys.maxsize)
+    """The steps that remain of one run. Of several processes, only the first validates, saves and reports."""
+
+    learner: Learner
+    batches: Batches
+    data: Dataset
+    run: RunFolder
+    history: History
+    process: Process
+    provenance: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        self.recipe = self.learner.recipe
+        self.steps_per_epoch = max(1, self.batches.steps_per_epoch // self.process.count)
+        self.steps = self.recipe.epochs * self.steps_per_epoch
+        if self.recipe.max_steps:
+            self.steps = min(self.steps, self.recipe.max_steps)
 
     def finish(self, workers: int | None) -> None:
-        history, leader = self.history, self.process.rank == 0
-        saved_at = time.monotonic()
-        loader = self._loader(workers)
-        hidden = None if leader else True  # None draws the bar on a terminal only
-        with tqdm(
-            loader, "train", self.steps, initial=history.step, unit="batch", disable=hidden
-        ) as progress:
+        is_leader = self.process.rank == 0
+        self._saved_at = time.monotonic()
+        progress = tqdm(
+            self._loader(workers),
+            desc="train",
+            total=self.steps,
+            initial=self.history.step,
+            unit="batch",
+            disable=None if is_leader else True,  # None draws the bar on a terminal only
+        )
+        with progress:
             for batch in progress:
                 self._learn(batch)
-                progress.set_postfix_str(f"loss {history.losses[-1]:.3f}", refresh=False)
-                if not leader:
-                    continue
-                epoch, within = divmod(history.step, self.steps_per_epoch)
-                last = history.step == self.steps
-                validating = last or (not within and epoch % self.recipe.validate_every == 0)
-                if validating or time.monotonic() - saved_at > SAVE_EVERY_SECONDS:
-                    self._save(validating, last)
-                    saved_at = time.monotonic()
-                if validating or not within:
-                    tqdm.write(self._summary(validating), file=sys.stderr)
+                progress.set_postfix_str(f"loss {self.history.losses[-1]:.3f}", refresh=False)
+                if is_leader:
+                    self._after_step()
 
     def _loader(self, workers: int | None) -> DataLoader[Batch]:
-        process, on_gpu = self.process, self.process.device.type == "cuda"
+        process = self.process
+        on_gpu = process.device.type == "cuda"
         if workers is None:
-            workers = (
-                min(8, thread_count(None) // min(process.count, torch.cuda.device_count())) if on_gpu else 0
-            )
-        mine = range(
-            self.history.step * process.count + process.rank, self.steps * process.count, process.count
+            workers = _default_gpu_workers(process) if on_gpu else 0
+        # The processes take the batches in turn.
+        first = self.history.step * process.count + process.rank
+        own_batches = range(first, self.steps * process.count, process.count)
+        return DataLoader(
+            self.batches, batch_size=None, sampler=own_batches, num_workers=workers, pin_memory=on_gpu
         )
-        return DataLoader(self.batches, batch_size=None, sampler=mine, num_workers=workers, pin_memory=on_gpu)
 
     def _learn(self, batch: Batch) -> None:
         step = self.history.step
         # Seeding each step makes a resumed run draw the same dropout as an unbroken one.
         torch.manual_seed(hash((self.recipe.seed, step, self.process.rank)) % 2**32)
-        loss = self.learner.step(
-            batch, step, rate_factor(self.recipe, step, self.steps, self.steps_per_epoch)
-        )
+        rate = rate_factor(self.recipe, step, self.steps, self.steps_per_epoch)
+        loss = self.learner.step(batch, step, rate)
         if not math.isfinite(loss):
             raise self._diverged(f"the loss is {loss}")
         self.history.losses.append(loss)
         self.history.step += 1
 
-    def _save(self, validating: bool, last: bool) -> None:
-        learner, history, run = self.learner, self.history, self.run
-        if not learner.is_finite():
+    def _after_step(self) -> None:
+        epochs_done, steps_into_epoch = divmod(self.history.step, self.steps_per_epoch)
+        ends_epoch = steps_into_epoch == 0
+        ends_run = self.history.step == self.steps
+        validation_due = ends_run or (ends_epoch and epochs_done % self.recipe.validate_every == 0)
+        save_due = time.monotonic() - self._saved_at > SAVE_EVERY_SECONDS
+
+        if (validation_due or save_due) and not self.learner.is_finite():
             raise self._diverged("the weights are not finite")
-        if validating and self.data.query:
-            backend = TorchBackend(learner.result, str(self.process.device))
-            metrics = self.data.score(lambda paths: embed_all(backend, paths))
-            epoch = history.step / self.steps_per_epoch
-            history.validations.append({"epoch": epoch, "mAP": metrics.mAP, "rank1": metrics.rank(1)})
-            history.cmc = metrics.cmc[:CMC_RANKS].tolist()
-        if not last:  # first, so that a model without a state file is always a finished one
-            run.save_state(learner, history)
-        if validating:
-            save_checkpoint(learner.result, run.model, {**self.provenance, "steps": history.step})
-            draw_curves(history, self.steps_per_epoch, run.curves)
-        if last:
-            run.state.unlink(missing_ok=True)
+        if validation_due and self.data.query:
+            self._validate()
+        # The state comes first and goes last, so that a model without one is always a finished model.
+        if (validation_due or save_due) and not ends_run:
+            self._save_state()
+        if validation_due:
+            self._save_model()
+        if ends_run:
+            self.run.state.unlink(missing_ok=True)
+        if validation_due or ends_epoch:
+            tqdm.write(self._summary(validated=validation_due), file=sys.stderr)
+
+    def _validate(self) -> None:
+        backend = TorchBackend(self.learner.result, str(self.process.device))
+        metrics = self.data.score(partial(embed_all, backend))
+        epoch = self.history.step / self.steps_per_epoch
+        self.history.validations.append({"epoch": epoch, "mAP": metrics.mAP, "rank1": metrics.rank(1)})
+        self.history.cmc = metrics.cmc[:CMC_RANKS].tolist()
+
+    def _save_state(self) -> None:
+        self.run.save_state(self.learner, self.history)
+        self._saved_at = time.monotonic()
+        log.info("saved %s at step %d", self.run.state, self.history.step)
+
+    def _save_model(self) -> None:
+        save_checkpoint(self.learner.result, self.run.model, {**self.provenance, "steps": self.history.step})
+        draw_curves(self.history, self.steps_per_epoch, self.run.curves)
+        log.info("saved %s at step %d", self.run.model, self.history.step)
 
     def _summary(self, validated: bool) -> str:
-        history, per_epoch = self.history, self.steps_per_epoch
-        recent = history.losses[-per_epoch:]
-        text = f"epoch {-(-history.step // per_epoch)}/{-(-self.steps // per_epoch)}"
-        text += f"  loss {sum(recent) / len(recent):.3f}"
-        if validated and history.validations:
-            text += "  mAP {mAP:.1%}  Rank-1 {rank1:.1%}".format(**history.validations[-1])
+        epoch = math.ceil(self.history.step / self.steps_per_epoch)
+        epochs = math.ceil(self.steps / self.steps_per_epoch)
+        recent_losses = self.history.losses[-self.steps_per_epoch :]
+        text = f"epoch {epoch}/{epochs}  loss {sum(recent_losses) / len(recent_losses):.3f}"
+        if validated and self.history.validations:
+            latest = self.history.validations[-1]
+            text += f"  mAP {latest['mAP']:.1%}  Rank-1 {latest['rank1']:.1%}"
         return text
 
     def _diverged(self, symptom: str) -> FloatingPointError:
-        kept = (
-            f"{self.run.model} is the last good checkpoint" if self.run.model.exists() else "Nothing was kept"
-        )
+        model = self.run.model
+        kept = f"{model} is the last good checkpoint" if model.exists() else "Nothing was kept"
         return FloatingPointError(
             f"training stopped at step {self.history.step}: {symptom}. {kept}. "
             "Try a lower --lr and --head-lr, or --no-mixed-precision."
         )
+
+
+def _default_gpu_workers(process: Process) -> int:
+    processes_on_this_machine = min(process.count, torch.cuda.device_count())
+    return min(MAX_DEFAULT_WORKERS, thread_count(None) // processes_on_this_machine)
 
 
 def _digest(data: Dataset) -> str:

@@ -6,7 +6,8 @@ from torch.nn import functional
 
 TRIPLET_MARGIN = 0.3
 TEMPERATURE = 0.07
-ARCFACE_SCALE, ARCFACE_MARGIN = 10.0, 0.3
+ARCFACE_SCALE = 10.0
+ARCFACE_MARGIN = 0.3
 
 
 def arcface_logits(units: Tensor, centres: Tensor, labels: Tensor, margin: float = ARCFACE_MARGIN) -> Tensor:
@@ -34,7 +35,8 @@ def contrastive(units: Tensor, labels: Tensor) -> Tensor:
 
 def distillation(student: Tensor, teacher: Tensor) -> Tensor:
     """The student should rank the batch as the teacher does. Their vector lengths may differ."""
-    ours, theirs = (_neighbour_logits(units, 2 * TEMPERATURE).log_softmax(1) for units in (student, teacher))
+    ours = _neighbour_logits(student, 2 * TEMPERATURE).log_softmax(1)
+    theirs = _neighbour_logits(teacher, 2 * TEMPERATURE).log_softmax(1)
     return 4 * functional.kl_div(ours, theirs, reduction="batchmean", log_target=True)
 
 

@@ -7,6 +7,8 @@ WIDTH = 128
 
 
 class SiameseMatch(nn.Module):
+    """Compares the (N, C, H, W) last maps of pairs of images, position by position."""
+
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.project = nn.Sequential(nn.Conv2d(channels, 3 * WIDTH, 1, bias=False), nn.BatchNorm2d(3 * WIDTH))
@@ -25,10 +27,12 @@ class SiameseMatch(nn.Module):
     def forward(self, maps: Tensor, units: Tensor, labels: Tensor) -> Tensor:
         """The loss on two pairs for each image: its least similar match, and its most similar other."""
         anchors = torch.arange(len(labels), device=labels.device)
-        similarity, same = units.detach() @ units.detach().T, labels[:, None] == labels
+        similarity = units.detach() @ units.detach().T
+        same = labels[:, None] == labels
         positives = similarity.masked_fill(~same | (anchors[:, None] == anchors), torch.inf).argmin(1)
         negatives = similarity.masked_fill(same, -torch.inf).argmax(1)
-        first, second = anchors.repeat(2), torch.cat([positives, negatives])
+        first = anchors.repeat(2)
+        second = torch.cat([positives, negatives])
         return nn.functional.binary_cross_entropy_with_logits(
             self.logits(maps, first, second), same[first, second].float()
         )

@@ -10,9 +10,12 @@ from vreid_infer.train.settings import Recipe
 
 
 class Objective(nn.Module):
+    """A network with the classifier and the match head that its recipe's losses need."""
+
     def __init__(self, network: Network, classes: int, recipe: Recipe) -> None:
         super().__init__()
-        self.network, self.recipe = network, recipe
+        self.network = network
+        self.recipe = recipe
         self.classifier = nn.Linear(network.info.dim, classes, bias=False) if recipe.identity_weight else None
         if self.classifier:
             nn.init.normal_(self.classifier.weight, std=0.01 if recipe.identity_loss == "arcface" else 0.001)
@@ -39,7 +42,8 @@ class Objective(nn.Module):
 
     def _identity(self, classifier: nn.Linear, vectors: Tensor, labels: Tensor) -> Tensor:
         real = labels < classifier.out_features  # repainted vehicles have no class
-        vectors, labels = functional.dropout(vectors[real], self.recipe.dropout, self.training), labels[real]
+        vectors = functional.dropout(vectors[real], self.recipe.dropout, self.training)
+        labels = labels[real]
         if self.recipe.identity_loss == "arcface":
             logits = losses.arcface_logits(functional.normalize(vectors, dim=1), classifier.weight, labels)
         else:

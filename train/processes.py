@@ -9,13 +9,15 @@ from datetime import timedelta
 import torch
 from torch import distributed
 
-from vreid_infer.train.inference.backend import torch_device
+from vreid_infer.train.inference.devices import torch_device
 
 VALIDATION_TIMEOUT = timedelta(hours=2)  # the others wait while the first process validates
 
 
 @dataclass(frozen=True)
 class Process:
+    """This process's device, and its place among those that train together."""
+
     device: torch.device
     rank: int = 0
     count: int = 1
@@ -23,6 +25,7 @@ class Process:
 
 @contextmanager
 def joined(device: str) -> Iterator[Process]:
+    """Yield this process, as a member of its `torchrun` group while the block runs, or else alone."""
     where = torch_device(device)
     several = int(os.environ.get("WORLD_SIZE", "1")) > 1
     if where.type == "cuda":

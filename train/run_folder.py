@@ -8,7 +8,7 @@ from typing import Any
 import safetensors.torch
 from safetensors import SafetensorError, safe_open
 
-from vreid_infer.backends.loading import RUN_MODEL
+from vreid_infer.models.formats import RUN_MODEL
 from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import PathLike, write_file
 from vreid_infer.train.learner import Learner
@@ -18,6 +18,8 @@ STATE_VERSION = 1
 
 @dataclass
 class History:
+    """How far a run has come, and what it has measured."""
+
     step: int = 0
     losses: list[float] = field(default_factory=list)  # one a step
     validations: list[dict[str, float]] = field(default_factory=list)  # epoch, mAP and rank1
@@ -25,15 +27,17 @@ class History:
 
 
 class RunFolder:
-    """`settings` are whatever must be equal for a run to resume."""
+    """The model, resume state and curves of one run. `settings` must be equal for it to resume."""
 
     def __init__(self, folder: PathLike, settings: dict[str, Any]) -> None:
-        self.folder, self._settings = Path(folder), settings
+        self.folder = Path(folder)
+        self._settings = settings
         self.model = self.folder / RUN_MODEL
         self.state = self.folder / "resume.safetensors"
         self.curves = self.folder / "curves.png"
 
     def require_unused(self) -> None:
+        """Raise `FileExistsError` if the folder holds a run, finished or not."""
         if self.state.exists():
             raise FileExistsError(f"{self.folder} holds an unfinished run. Pass --resume, or --overwrite.")
         if self.model.exists():
@@ -42,10 +46,12 @@ class RunFolder:
             )
 
     def save_state(self, learner: Learner, history: History) -> None:
+        """Write all that `restore` needs."""
         record = {"format_version": STATE_VERSION, "settings": self._settings, "history": asdict(history)}
         write_file(self.state, safetensors.torch.save(learner.state(), {"run": json.dumps(record)}))
 
     def restore(self, learner: Learner) -> History:
+        """Load the saved state into a new learner, and return the history up to it."""
         try:
             with safe_open(self.state, "pt") as file:
                 record = json.loads((file.metadata() or {})["run"])

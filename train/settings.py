@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
-from vreid_infer.support.checks import require_choice
+from vreid_infer.support.checks import require_choice, require_number
 from vreid_infer.support.errors import InputError
 
 T = TypeVar("T")
@@ -97,8 +97,7 @@ class Recipe:
         shares = ("warmup", "label_smoothing", "dropout", "erase", "distort")
         highs = {"repaint": 0.5, "average": 0.99999, **dict.fromkeys(shares, 1)}
         for name, value in vars(self).items():
-            low, high = lows.get(name, 0), highs.get(name, 2**31)
-            if not isinstance(value, str) and not low <= value <= high:
-                raise InputError(f"expected {name} from {low} to {high}, got {value}")
+            if not isinstance(value, (str, bool)):
+                require_number(name, value, lows.get(name, 0), highs.get(name, 2**31))
         if not (self.identity_weight or self.triplet_weight or self.contrastive_weight or self.match_weight):
             raise InputError("expected at least one loss to have a weight above 0")

@@ -23,11 +23,19 @@ def prepare(
 ) -> None:
     """Resize an HxWx3 image into `out` as RGB, then enhance it there if settings are given."""
 
+THREADS_PER_BLOCK: int
+VECTOR_BYTES: int
+
+def warp_items(channels: int, height: int, width: int, half: bool, channels_last: bool, /) -> int:
+    """How many GPU threads the warp kernel needs for one image."""
+
 CODE_ALIGNMENT: int
 SCORE_BINS: int
 _Sparse = tuple[Indices, Indices, Vectors]
 
-def scan_variants() -> list[str]: ...
+def scan_variants() -> list[str]:
+    """The scan variants that this processor runs; the first is the default."""
+
 def scan(
     blocks: Sequence[tuple[NDArray[Any], Pixels]],
     queries: Vectors,

@@ -1,45 +1,62 @@
 """Images and boxes in, unit vectors out."""
 
 import ctypes
+import logging
 import os
 import threading
 from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 from vreid_infer.backends.buckets import CroppingBackend
 from vreid_infer.backends.cuda.frames import GpuArray, device_image
-from vreid_infer.backends.loading import Backend, open_backend
+from vreid_infer.backends.loading import open_backend
 from vreid_infer.backends.merging import MergingBackend
-from vreid_infer.backends.pipeline import collect, embed_on_device, stream
+from vreid_infer.backends.pipeline import Blocks, OnError, checked, collect, stream, stream_gpu_crops
+from vreid_infer.backends.protocol import Backend
 from vreid_infer.models.record import ModelInfo
 from vreid_infer.pixels.boxes import Boxes, crop_boxes
-from vreid_infer.pixels.images import Color, ImageInput, each_image, is_bgr, load
+from vreid_infer.pixels.images import Color, ImageInput, load, require_color, rgb_view
+from vreid_infer.pixels.series import ImageSeries, image_series
 from vreid_infer.support.arrays import Vectors
 from vreid_infer.support.checks import require_choice
+from vreid_infer.support.cores import thread_count
 from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import PathLike
-from vreid_infer.support.system import thread_count
 
-BUNDLED_MODEL = Path(__file__).with_name("bundled.onnx")
-OnError = Literal["raise", "nan"]
 Frame = ImageInput | GpuArray
 Images = ImageInput | Iterable[ImageInput]
+
+log = logging.getLogger(__name__)
 _reopening: dict[int, threading.Lock] = {}  # by process, since a fork may copy a lock that is held
 
 
+class _Arguments(NamedTuple):
+    """What it takes to open the same Embedder in another process."""
+
+    path: str | None
+    device: str
+    threads: int | None
+    merge_wait: float | None
+    merge_queue: int
+
+
 class Embedder:
-    """Turns vehicle pictures into (N, D) float32 unit vectors. Safe to share among threads.
+    """Turns pictures of vehicles into unit vectors, whose dot product is high for the same vehicle.
 
-    `model` is a .onnx, .engine or .safetensors file; the default is the bundled model. `device` is
-    "auto", "cpu", "cuda" or "cuda:N". `threads` is how many cores one call uses: by default, all.
-    With `merge_wait`, a small call waits up to that many seconds for others to share its batch,
-    and raises `queue.Full` if `merge_queue` images are waiting already.
+    One Embedder is safe to share among threads. It pickles as a reference to its model file, and opens
+    that file again after a fork.
 
-    In every method, arrays are BGR unless `color="rgb"`. An unreadable image or an unusable box
-    raises `ImageError` with its position, or with `on_error="nan"` gives a row of NaN.
+    Args:
+        model: A .onnx, .engine or .safetensors file from this library, or a training run's folder.
+            By default, the bundled model.
+        device: "auto", "cpu", "cuda" or "cuda:N". A GPU that is asked for and not obtained is an error.
+        threads: How many cores one call uses. By default, all.
+        merge_wait: If set, a small call waits up to this many seconds for others to share its batch.
+        merge_queue: With `merge_wait`, how many images may wait before a call raises `queue.Full`.
 
-    It pickles as a reference to its model file, and opens that again after a fork.
+    Example:
+        vectors = Embedder().embed(["a.jpg", "b.jpg"])
+        similarity = vectors[0] @ vectors[1]
     """
 
     def __init__(
@@ -52,10 +69,11 @@ class Embedder:
         merge_queue: int = 1024,
     ) -> None:
         path = None if model is None else os.path.abspath(model)
-        self.__setstate__(((path, device, threads, merge_wait, merge_queue), None))
+        self._open(_Arguments(path, device, threads, merge_wait, merge_queue))
 
     @property
     def info(self) -> ModelInfo:
+        """The model's record: its vector length `dim`, input `size`, `fingerprint`, `precision` and more."""
         return self._opened.info
 
     @property
@@ -64,70 +82,127 @@ class Embedder:
         return self._opened.device
 
     def embed(self, images: Images, *, color: Color = "bgr", on_error: OnError = "raise") -> Vectors:
-        """One row for each path, encoded file, PIL image or uint8 array; or for one of them."""
-        return collect(self.embed_stream(images, color=color, on_error=on_error), self.info.dim)
+        """Embed pictures that each show one vehicle, at any size.
+
+        Args:
+            images: One image, an (N, H, W, 3) array, or any iterable of images. An image is a path, the
+                bytes of an image file, a PIL image, or a uint8 array of shape (H, W), (H, W, 3) or (H, W, 4).
+            color: The channel order of arrays: "bgr", as OpenCV gives them, or "rgb".
+            on_error: "raise", or "nan" to give an unreadable image a row of NaN.
+
+        Returns:
+            (N, D) float32 unit vectors, one row for each image. One image gives (1, D).
+
+        Raises:
+            ImageError: An image is unreadable. The message gives its position.
+        """
+        blocks = self.embed_stream(images, color=color, on_error=on_error)
+        return collect(blocks, self.info.dim)
 
     def embed_stream(
         self, images: Images, *, color: Color = "bgr", on_error: OnError = "raise"
     ) -> Iterator[Vectors]:
-        """The rows of `embed` in consecutive blocks, for inputs too long to hold or to wait for."""
-        return stream(self._backend(), each_image(images), is_bgr(color), "image", _tolerant(on_error))
+        """Embed more pictures than one would hold or wait for, reading only a few batches ahead.
+
+        Args:
+            images: Any iterable of paths, bytes of image files, PIL images or uint8 arrays.
+                A generator may be endless, and may reuse its buffer.
+            color: The channel order of arrays: "bgr", as OpenCV gives them, or "rgb".
+            on_error: "raise" for an `ImageError` at an unreadable image, or "nan" for a row of NaN.
+
+        Returns:
+            An iterator of (n, D) float32 blocks of unit vectors, with one row for each image, in order.
+        """
+        _require_options(color, on_error)
+        blocks = stream(self._backend(), image_series(images, color))
+        return checked(blocks, "image", on_error)
 
     def embed_boxes(
         self, frame: Frame, xyxy: Boxes, *, color: Color = "bgr", on_error: OnError = "raise"
     ) -> Vectors:
-        """One row for each (x1, y1, x2, y2) box, in pixels. Boxes are clipped to the frame.
+        """Embed the vehicles that a detector found in one frame.
 
-        `xyxy` is an array, a tensor, a list, or detections with an `xyxy` attribute. The frame
-        may be in GPU memory (DLPack or __cuda_array_interface__).
+        Args:
+            frame: An (H, W, 3) uint8 array or any other image that `embed` takes. It may be in GPU
+                memory, with DLPack or `__cuda_array_interface__`.
+            xyxy: (N, 4) corners x1, y1, x2, y2 in pixels: an array, a tensor, a list, or detections with
+                an `xyxy` attribute. They are rounded to whole pixels and clipped to the frame.
+            color: The frame's channel order: "bgr", as OpenCV gives it, or "rgb".
+            on_error: "raise", or "nan" to give an unusable box a row of NaN.
+
+        Returns:
+            (N, D) float32 unit vectors, one row for each box.
+
+        Raises:
+            ImageError: The frame is unreadable, or a box is outside it, reversed or not finite.
         """
-        return self._embed_boxes(frame, xyxy, is_bgr(color), _tolerant(on_error), nearest=False)
+        _require_options(color, on_error)
+        blocks = self._stream_boxes(frame, xyxy, color, nearest=False)
+        return collect(checked(blocks, "box", on_error), self.info.dim)
 
     def get_features(self, xyxy: Boxes, frame: Frame) -> Vectors:
-        """`embed_boxes` as trackers call it. A box outside the BGR frame takes the nearest pixels."""
-        return self._embed_boxes(frame, xyxy, bgr=True, tolerant=False, nearest=True)
+        """Embed boxes as boxmot's trackers ask it: a box outside the frame takes the nearest pixels.
 
-    def _embed_boxes(self, frame: Any, xyxy: Boxes, bgr: bool, tolerant: bool, nearest: bool) -> Vectors:
-        backend, on_gpu = self._backend(), device_image(frame)
-        if on_gpu and isinstance(self._opened, CroppingBackend) and self._opened.reads(on_gpu):
-            blocks = embed_on_device(self._opened, on_gpu, crop_boxes(on_gpu, xyxy, nearest), bgr, tolerant)
-        else:
-            pixels, bgr = load(on_gpu.download() if on_gpu else frame, bgr)
-            blocks = stream(backend, crop_boxes(pixels, xyxy, nearest), bgr, "box", tolerant)
-        return collect(blocks, self.info.dim)
+        Args:
+            xyxy: (N, 4) corners x1, y1, x2, y2 in pixels. One that is not finite raises `ImageError`.
+            frame: An (H, W, 3) uint8 BGR array, on the host or in GPU memory.
 
-    def _backend(self) -> Backend:
-        if self._process != os.getpid():
-            with _reopening.setdefault(os.getpid(), threading.Lock()):
-                if self._process != os.getpid():
-                    self._reopen()
-        return self._serving
-
-    def _reopen(self) -> None:
-        """The parent's threads did not survive the fork, so its backend can be neither used nor freed."""
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._opened))
-        path, _, *rest = self._arguments
-        self.__setstate__(((path, self.device, *rest), self.info.fingerprint))
+        Returns:
+            (N, D) float32 unit vectors, one row for each box.
+        """
+        blocks = self._stream_boxes(frame, xyxy, "bgr", nearest=True)
+        return collect(checked(blocks, "box", "raise"), self.info.dim)
 
     def __getstate__(self) -> tuple[tuple[Any, ...], str]:
-        return self._arguments, self.info.fingerprint
+        return tuple(self._arguments), self.info.fingerprint
 
-    def __setstate__(self, state: tuple[tuple[Any, ...], str | None]) -> None:
-        self._arguments, fingerprint = state
-        path, device, threads, wait, capacity = self._arguments
-        opened = open_backend(path or BUNDLED_MODEL, device, thread_count(threads))
-        if fingerprint not in (None, opened.info.fingerprint):
-            raise InputError(
-                f"{path or 'the bundled model'}: is no longer the model {fingerprint}. Make a new Embedder."
-            )
-        self._serving = opened if wait is None else MergingBackend(opened, wait, capacity)
-        self._opened, self._process = opened, os.getpid()
+    def __setstate__(self, state: tuple[tuple[Any, ...], str]) -> None:
+        arguments, fingerprint = state
+        self._open(_Arguments(*arguments), fingerprint)
 
     def __repr__(self) -> str:
         info = self.info
         return f"<Embedder {info.architecture} {info.precision} {info.fingerprint} on {self.device}>"
 
+    def _stream_boxes(self, frame: Any, xyxy: Boxes, color: Color, nearest: bool) -> Blocks:
+        """Crop where the frame is, if the backend can read it there, and otherwise on the host."""
+        backend = self._backend()
+        on_gpu = device_image(frame, color)
+        if on_gpu and isinstance(self._opened, CroppingBackend) and self._opened.reads(on_gpu):
+            return stream_gpu_crops(self._opened, crop_boxes(on_gpu, xyxy, nearest))
+        pixels = on_gpu.download() if on_gpu else load(rgb_view(frame, color))
+        crops = crop_boxes(pixels, xyxy, nearest)
+        return stream(backend, ImageSeries(crops, len(crops), arrays_persist=True))
 
-def _tolerant(on_error: OnError) -> bool:
+    def _open(self, arguments: _Arguments, fingerprint: str | None = None) -> None:
+        """Load the model. With a `fingerprint`, the file must still hold that very model."""
+        opened = open_backend(arguments.path, arguments.device, thread_count(arguments.threads))
+        if fingerprint is not None and opened.info.fingerprint != fingerprint:
+            name = arguments.path or "the bundled model"
+            raise InputError(f"{name}: is no longer the model {fingerprint}. Make a new Embedder.")
+        self._serving = opened
+        if arguments.merge_wait is not None:
+            self._serving = MergingBackend(opened, arguments.merge_wait, arguments.merge_queue)
+        self._opened = opened
+        self._arguments = arguments
+        self._process = os.getpid()  # last, since it tells other threads that the rest is ready
+
+    def _backend(self) -> Backend:
+        """The backend that calls go to, opened again if this process is a fork."""
+        process = os.getpid()
+        if self._process != process:
+            with _reopening.setdefault(process, threading.Lock()):
+                if self._process != process:
+                    self._reopen()
+        return self._serving
+
+    def _reopen(self) -> None:
+        log.info("opening the model again after a fork")
+        # The parent's threads did not survive the fork, so its backend can be neither used nor freed.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._opened))
+        self._open(self._arguments._replace(device=self.device), self.info.fingerprint)
+
+
+def _require_options(color: Color, on_error: OnError) -> None:
+    require_color(color)
     require_choice("on_error", on_error, ("raise", "nan"))
-    return on_error == "nan"

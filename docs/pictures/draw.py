@@ -8,7 +8,7 @@ import numpy as np
 from vreid_infer import Embedder, retinex
 from vreid_infer.bench.plot import draw_report
 from vreid_infer.bench.sweep import bench
-from vreid_infer.embedder import BUNDLED_MODEL
+from vreid_infer.models.named import BUNDLED_MODEL
 from vreid_infer.reports.demo import draw_ranking, run_demo
 from vreid_infer.reports.drawing import draw_vehicle
 from vreid_infer.train.inference.explain import draw_explanation

@@ -9,15 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vreid_infer.models.conventions import IMAGENET_MEAN, IMAGENET_STD
+from vreid_infer.models.conventions import IMAGENET_MEAN, IMAGENET_STD, Triple
+from vreid_infer.models.formats import CHECKPOINT, MAX_MODEL_BYTES
 from vreid_infer.models.record import ModelInfo
 from vreid_infer.support.errors import InputError
-from vreid_infer.support.files import MAX_MODEL_BYTES, PathLike, check_output, require_size
+from vreid_infer.support.files import PathLike, check_output, require_size
 from vreid_infer.train.models.checkpoint import save_checkpoint
 from vreid_infer.train.models.fastreid import NON_LOCAL_AFTER, FastReID
 from vreid_infer.train.settings import Architecture
 
-SIZE, DIM, POWER = 256, 2048, 3.0
+SIZE = 256
+DIM = 2048
+POWER = 3.0
 TRAINING_ONLY = re.compile(r"heads\.(classifier\.)?(weight|bias)|.*\.num_batches_tracked")
 RENAMES = (
     (r"^heads\.(bottleneck\.0|bnneck\.0|bnneck)\.", "neck."),
@@ -36,13 +39,11 @@ def import_fastreid(
     source: PathLike, out: PathLike, size: int = SIZE, gem_power: float | None = None
 ) -> ModelInfo:
     """`gem_power` overrides the stored pooling power, which is 3 where there is none."""
-    check_output(out, ".safetensors")
+    check_output(out, CHECKPOINT.suffix)
     require_size(source, MAX_MODEL_BYTES, "a checkpoint")
     tensors = _renamed(_read(Path(source)))
-    mean, std = (
-        tuple(tensors.pop(name).flatten().tolist()) if name in tensors else usual
-        for name, usual in (("pixel_mean", IMAGENET_MEAN), ("pixel_std", IMAGENET_STD))
-    )
+    mean = _pop_channels(tensors, "pixel_mean", IMAGENET_MEAN)
+    std = _pop_channels(tensors, "pixel_std", IMAGENET_STD)
     power = float(tensors.get("pooling.power", POWER)) if gem_power is None else gem_power
     tensors["pooling.power"] = torch.tensor(power)
     design = Architecture(
@@ -73,6 +74,10 @@ def import_fastreid(
         )
     network.load_state_dict(tensors, strict=False)
     return save_checkpoint(network, out, {"imported_from": Path(source).name})
+
+
+def _pop_channels(tensors: dict[str, Tensor], name: str, default: Triple) -> Triple:
+    return tuple(tensors.pop(name).flatten().tolist()) if name in tensors else default
 
 
 def _read(path: Path) -> dict[str, Tensor]:

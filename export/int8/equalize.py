@@ -42,7 +42,8 @@ def equalize(model: onnx.ModelProto, crops: Pixels) -> None:
 
 def _scalable_groups(model: onnx.ModelProto) -> Iterator[list[str]]:
     """Sets of tensors that must share their scales, and that only plain convolutions write and read."""
-    shape, nodes = shapes(model), model.graph.node
+    shape = shapes(model)
+    nodes = model.graph.node
     uses = [name for node in nodes for name in node.input]
     own = {tensor.name for tensor in model.graph.initializer if uses.count(tensor.name) == 1}
     groups: dict[str, list[str]] = {}

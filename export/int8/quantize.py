@@ -27,7 +27,8 @@ from vreid_infer.export.int8.rounding import mean_response, round_weights
 from vreid_infer.support.arrays import Pixels
 
 # Without VNNI, x86 adds two uint8 x int8 products in 16 bits: 2 * 255 * 64 is the most that fits.
-CPU_WEIGHT_LIMIT, TENSORRT_WEIGHT_LIMIT = 64, 127
+CPU_WEIGHT_LIMIT = 64
+TENSORRT_WEIGHT_LIMIT = 127
 EQUALIZING_CROPS = 32
 
 
@@ -78,7 +79,8 @@ def _write(
     rounds: Callable[[NodeProto, str], bool],
 ) -> None:
     """Put a Q/DQ pair after each tensor that has a grid, for the nodes that `rounds` it."""
-    graph, nodes = model.graph, []
+    graph = model.graph
+    nodes = []
     weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     for node in graph.node:
         for index, name in enumerate(node.input):
@@ -105,7 +107,8 @@ def _quantize_weights(
         inputs = _constants(graph, name, q=values, scale=scales, zero=np.zeros(len(scales), values.dtype))
         return helper.make_node("DequantizeLinear", inputs, [f"{name}.rounded"], axis=0)
 
-    for_cpu, exact = grid.zero.dtype == np.uint8, weights[conv.input[1]]
+    for_cpu = grid.zero.dtype == np.uint8
+    exact = weights[conv.input[1]]
     bias = weights[conv.input[2]] if len(conv.input) > 2 else np.zeros(len(exact), np.float32)
     floor = np.abs(bias) / grid.scale / 2**30  # keeps the bias of a channel with vanishing weights in 32 bits
     integers, scales = round_weights(exact, CPU_WEIGHT_LIMIT if for_cpu else TENSORRT_WEIGHT_LIMIT, floor)
@@ -132,10 +135,12 @@ def _stem(model: onnx.ModelProto) -> NodeProto:
 
 def _integer_nodes(model: onnx.ModelProto) -> dict[str, NodeProto]:
     """All work on maps but LFASM's join, which is so near the identity that rounding loses the rest."""
-    shape, nodes = shapes(model), model.graph.node
+    shape = shapes(model)
+    nodes = model.graph.node
     masked = {node.output[0] for node in nodes if node.op_type == "Mul"}
     joins = [node for node in nodes if node.op_type == "Concat" and node.input[0] in masked]
-    joined, parts = {join.output[0] for join in joins}, {name for join in joins for name in join.input}
+    joined = {join.output[0] for join in joins}
+    parts = {name for join in joins for name in join.input}
 
     def joining(node: NodeProto) -> bool:
         return bool(joined & {*node.input, *node.output}) or (

@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from vreid_infer.backends.onnx_cpu import OnnxFile
+from vreid_infer.backends.onnx_file import OnnxFile
 from vreid_infer.models.record import INPUT
 from vreid_infer.support.arrays import Pixels
-from vreid_infer.support.system import thread_count
+from vreid_infer.support.cores import thread_count
 
 Floats = NDArray[np.float32]
 SAMPLES_PER_CROP = 2048
@@ -36,16 +36,19 @@ class Observed:
     samples: list[Floats] = field(default_factory=list)
 
     def unsigned_grid(self) -> Grid:
+        """The uint8 grid that fits this tensor best, for ONNX Runtime."""
         step = (self.high - self.low) / 255
         return Grid(self._best_step(step, self.low, self.high), np.uint8(round(-self.low / step)))
 
     def symmetric_grid(self) -> Grid:
+        """The int8 grid around zero that fits this tensor best, for TensorRT."""
         reach = max(self.high, -self.low)
         return Grid(self._best_step(reach / 127, -reach, reach), np.int8(0))
 
     def _best_step(self, step: float, low: float, high: float) -> np.float32:
         """Shrinks a full grid to its least squared error: clipping extremes makes the rest finer."""
-        values, shares = np.concatenate(self.samples), np.linspace(1, 0.3, 15, dtype=np.float32)
+        values = np.concatenate(self.samples)
+        shares = np.linspace(1, 0.3, 15, dtype=np.float32)
         rounding = np.count_nonzero(values) * (step * shares) ** 2 / 12
         clipping = [np.square(values - values.clip(share * low, share * high)).sum() for share in shares]
         return np.float32(step * shares[np.argmin(rounding + CLIPPING_PENALTY * np.array(clipping))])

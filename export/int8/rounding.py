@@ -27,7 +27,8 @@ def round_weights(weights: Floats, limit: int, min_scales: Floats) -> tuple[NDAr
 def mean_response(weights: Floats, image: Floats, conv: dict[str, Any]) -> Floats:
     """Each output channel's mean, for a 1xCxHxW image and a Conv node's attributes."""
     top, left, bottom, right = conv.get("pads", [0] * 4)
-    (down, across), (tall, wide) = conv.get("strides", (1, 1)), conv.get("dilations", (1, 1))
+    down, across = conv.get("strides", (1, 1))
+    tall, wide = conv.get("dilations", (1, 1))
     padded = np.pad(image[0], ((0, 0), (top, bottom), (left, right)))
     reach = (weights.shape[2] - 1) * tall + 1, (weights.shape[3] - 1) * wide + 1
     windows = sliding_window_view(padded, reach, (1, 2))[:, ::down, ::across, ::tall, ::wide]

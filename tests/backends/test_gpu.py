@@ -11,7 +11,7 @@ import torch
 from tests.helpers import TINY_FLAGS, clustered, cosines, hard_homographies
 from vreid_infer import Embedder, Gallery
 from vreid_infer.backends.cuda.plugin import plugin_path
-from vreid_infer.cli import main
+from vreid_infer.cli.entry import main
 from vreid_infer.export.convert import export
 from vreid_infer.train.inference.cuda_backend import kernel_warp
 from vreid_infer.train.models.perspective import warp

@@ -11,8 +11,8 @@ from vreid_infer import Embedder, ImageError
 from vreid_infer.backends import onnx_cuda
 from vreid_infer.backends.buckets import BucketedBackend
 from vreid_infer.backends.cuda import driver
-from vreid_infer.backends.onnx_cpu import OnnxFile
-from vreid_infer.cli import main
+from vreid_infer.backends.onnx_file import OnnxFile
+from vreid_infer.cli.entry import main
 from vreid_infer.export import engine
 from vreid_infer.export.convert import export
 from vreid_infer.pixels.preprocess import prepare_batch

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from vreid_infer import Embedder, ImageError
-from vreid_infer.embedder import BUNDLED_MODEL
+from vreid_infer.models.named import BUNDLED_MODEL
 
 
 def watch(served, before=lambda: None):

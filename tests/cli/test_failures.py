@@ -94,9 +94,9 @@ def test_ctrl_c(writer, tmp_path):
     code = """
 import os, signal, sys
 from vreid_infer.cli import main
-from vreid_infer.retrieval.storage import store
+from vreid_infer.retrieval.storage import block_table
 from vreid_infer.support import files
-files._flush = store._put = lambda *given: signal.raise_signal(signal.SIGINT)
+files._flush = block_table._put = lambda *given: signal.raise_signal(signal.SIGINT)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 sys.exit(main(sys.argv[1:]))
 """

@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 
 from tests.helpers import blocky_image, reference_retinex
-from vreid_infer.support.system import thread_count
+from vreid_infer.support.cores import thread_count
 
 HERE = Path(__file__).parent
 CSRC = HERE.parents[1] / "csrc"

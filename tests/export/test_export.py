@@ -11,7 +11,8 @@ from onnx import numpy_helper
 
 from tests.helpers import tiny_checkpoint
 from vreid_infer import Embedder
-from vreid_infer.backends.onnx_cpu import OnnxBackend, OnnxFile
+from vreid_infer.backends.onnx_cpu import OnnxBackend
+from vreid_infer.backends.onnx_file import OnnxFile
 from vreid_infer.export import half
 from vreid_infer.export.convert import export
 from vreid_infer.export.parity import check_parity

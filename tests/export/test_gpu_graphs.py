@@ -13,7 +13,7 @@ from onnx import TensorProto, numpy_helper
 
 from tests.helpers import blocky_image, cosines, drawn_batch
 from vreid_infer import Embedder, ModelInfo, Retinex, retinex
-from vreid_infer.backends.onnx_cpu import OnnxFile
+from vreid_infer.backends.onnx_file import OnnxFile
 from vreid_infer.export import rewrites
 from vreid_infer.export.convert import export
 from vreid_infer.export.engine import build_plan

@@ -1,5 +1,5 @@
 from vreid_infer.datasets.layouts import read_dataset
-from vreid_infer.embedder import BUNDLED_MODEL
+from vreid_infer.models.named import BUNDLED_MODEL
 
 
 def test_it_is_small_and_came_from_the_training_split(embedder):

@@ -9,7 +9,8 @@ from PIL import Image
 
 from tests.helpers import blocky_image
 from vreid_infer import ImageError
-from vreid_infer.pixels.images import find_images, load
+from vreid_infer.pixels.folders import find_images
+from vreid_infer.pixels.images import load
 from vreid_infer.reports.drawing import draw_vehicle
 
 BGR = draw_vehicle(3)
@@ -59,9 +60,7 @@ def test_every_form_of_a_picture_gives_one_vector(embedder, tmp_path, name):
 )
 @pytest.mark.reported("pavancm/CONTRIQUE#19", "juglab/featureforest#7")
 def test_ordinary_files(data, expected, tolerance):
-    pixels, bgr = load(data)
-    assert not bgr
-    assert np.abs(pixels.astype(int) - np.asarray(expected)).mean() <= tolerance
+    assert np.abs(load(data).astype(int) - np.asarray(expected)).mean() <= tolerance
 
 
 @pytest.mark.parametrize("form", ["PNG", "JPEG", "TIFF", "WEBP"])
@@ -71,7 +70,7 @@ def test_exif_rotation_is_applied_once(form):
     data = encoded(RGB.transpose(Image.Transpose.ROTATE_90), form, exif=exif)
     opened = Image.open(io.BytesIO(data))
     for source in data, opened, opened:
-        assert np.abs(load(source)[0].astype(int) - np.asarray(RGB)).mean() < 6
+        assert np.abs(load(source).astype(int) - np.asarray(RGB)).mean() < 6
 
 
 def png_claiming(side):
@@ -127,6 +126,6 @@ def test_both_jpeg_decoders_give_the_same_pixels(options):
         Image.fromarray(blocky_image(rng, *shape)).save(buffer := io.BytesIO(), "JPEG", **options)
         whole = buffer.getvalue()
         for content in whole, whole[:-2] + b"padding that cameras leave" + whole[-2:]:
-            np.testing.assert_array_equal(load(content)[0], Image.open(io.BytesIO(content)))
+            np.testing.assert_array_equal(load(content), Image.open(io.BytesIO(content)))
     with pytest.raises(ImageError, match="truncated"):
         load(whole[:-300])

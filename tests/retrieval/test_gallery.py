@@ -7,7 +7,7 @@ import pytest
 from tests.helpers import clustered
 from vreid_infer import Gallery, _native
 from vreid_infer.retrieval import approximate, nearest
-from vreid_infer.retrieval.storage import rows
+from vreid_infer.retrieval.storage import item_cache
 from vreid_infer.train.inference.gallery_scan import TorchScanner
 
 
@@ -171,7 +171,7 @@ def test_the_approximate_mode_follows_changes(monkeypatch):
 @pytest.mark.parametrize("kept", [0, 40, 64])
 def test_rows_in_memory_follow_every_change(kept, monkeypatch):
     """Ids run far past the number of slots, while the items that remain fit them or just fail to."""
-    monkeypatch.setattr(rows, "KEPT_ROWS", kept)
+    monkeypatch.setattr(item_cache, "KEPT_ROWS", kept)
     rng, gallery, stored = np.random.default_rng(0), Gallery(), {}
     for step in range(150):
         key = str(step - int(rng.integers(3)))

@@ -9,13 +9,13 @@ from PIL import Image
 
 from tests.helpers import TINY, TINY_FLAGS, tiny_checkpoint
 from vreid_infer import Embedder
-from vreid_infer.cli import main
+from vreid_infer.cli.entry import main
 from vreid_infer.datasets.layouts import read_dataset
 from vreid_infer.train import losses
-from vreid_infer.train.learner import rate_factor
 from vreid_infer.train.loop import train
 from vreid_infer.train.models.checkpoint import load_checkpoint
 from vreid_infer.train.recipes import RECIPES, resolve
+from vreid_infer.train.schedule import rate_factor
 
 
 def run(vehicles, out, model="sdlau", recipe=None, options=None, **changes):

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import torch
 
-from vreid_infer.backends.loading import Backend, parse_device
+from vreid_infer.backends.protocol import Backend
 from vreid_infer.support.arrays import Pixels, Vectors
-from vreid_infer.support.errors import RunError
 from vreid_infer.train.inference.cuda_backend import TorchCudaBackend
+from vreid_infer.train.inference.devices import torch_device
 from vreid_infer.train.models.checkpoint import load_checkpoint
 from vreid_infer.train.models.network import Network
 
 
 class TorchBackend:
-    """Uses torch's own thread pool, which belongs to the whole process."""
+    """A `Backend` for a network as it is. It uses torch's thread pool, which belongs to the whole process."""
 
     lanes = 1
 
@@ -26,19 +26,20 @@ class TorchBackend:
         self._network = network.to(self.device).eval()
 
     def run(self, batch: Pixels, alone: bool = True) -> Vectors:
+        """The (N, D) vectors of a prepared batch."""
         with torch.no_grad():
             vectors: Vectors = self._network(torch.from_numpy(batch).to(self.device)).cpu().numpy()
         return vectors
 
 
 def open_checkpoint(path: Path, device: str, threads: int) -> Backend:
+    """The backend that serves a checkpoint on a device: FP32 on the CPU, FP16 on a GPU."""
     _one_thread_after_a_fork()
-    where, network = torch_device(device), load_checkpoint(path)
-    return (
-        TorchCudaBackend(network, where.index, threads)
-        if where.type == "cuda"
-        else TorchBackend(network, "cpu")
-    )
+    where = torch_device(device)
+    network = load_checkpoint(path)
+    if where.type == "cuda":
+        return TorchCudaBackend(network, where.index, threads)
+    return TorchBackend(network, "cpu")
 
 
 @functools.cache
@@ -46,15 +47,3 @@ def _one_thread_after_a_fork() -> None:
     """A child's OpenMP pool would wait for ever for its parent's threads."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
-
-
-def torch_device(device: str) -> torch.device:
-    kind, index = parse_device(device)
-    if kind != "cpu" and index < torch.cuda.device_count():
-        return torch.device("cuda", index)
-    if kind == "cuda":
-        raise RunError(
-            f"asked for {device}, but PyTorch sees {torch.cuda.device_count()} GPUs. "
-            "Check `nvidia-smi` and that torch is a CUDA build, or use the device 'cpu'."
-        )
-    return torch.device("cpu")

@@ -21,6 +21,8 @@ _capturing = threading.Lock()  # torch captures one graph at a time
 
 
 class TorchCudaBackend(CroppingBackend):
+    """A `Backend` for a network on a GPU, where it also crops and applies Retinex. It alters the network."""
+
     def __init__(self, network: Network, gpu: int, threads: int) -> None:
         info = replace(network.info, retinex_in_graph=bool(network.info.retinex))
         batch_size = default_batch_size(info)
@@ -30,17 +32,20 @@ class TorchCudaBackend(CroppingBackend):
 def kernel_warp(maps: Tensor, homography: Tensor) -> Tensor:
     """`perspective.warp` by our kernel, for FP32 or FP16 maps on CUDA. It has no gradient."""
     channels_last = maps.is_contiguous(memory_format=torch.channels_last) and maps.shape[1] % 8 == 0
-    maps, homography = maps if channels_last else maps.contiguous(), homography.float().contiguous()
+    maps = maps if channels_last else maps.contiguous()
+    homography = homography.float().contiguous()
     out = torch.empty_like(maps)
     addresses = maps.data_ptr(), homography.data_ptr(), out.data_ptr()
-    stream, half = torch.cuda.current_stream(maps.device).cuda_stream, maps.dtype == torch.float16
+    stream = torch.cuda.current_stream(maps.device).cuda_stream
+    half = maps.dtype == torch.float16
     kernels.warp(driver.get_device(maps.get_device()), stream, addresses, maps.shape, half, channels_last)
     return out
 
 
 class _Slot:
     def __init__(self, network: Network, gpu: int, batch_size: int) -> None:
-        self._gpu, self._stream = gpu, torch.cuda.Stream(gpu)
+        self._gpu = gpu
+        self._stream = torch.cuda.Stream(gpu)
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
         self._pool = torch.cuda.graph_pool_handle()  # shared: each result is read before the next replay
         shape = batch_size, network.info.size, network.info.size, 3
@@ -59,10 +64,11 @@ class _Slot:
             self._input[: len(batch)].copy_(torch.from_numpy(staged), non_blocking=True)
             return self._finish(len(batch), bucket)
 
-    def run_crops(self, crops: Sequence[DeviceImage], bgr: bool, bucket: int) -> Vectors:
-        device, size = driver.get_device(self._gpu), self._input.shape[1]
+    def run_crops(self, crops: Sequence[DeviceImage], bucket: int) -> Vectors:
+        device = driver.get_device(self._gpu)
+        size = self._input.shape[1]
         with torch.cuda.device(self._gpu), torch.cuda.stream(self._stream), torch.no_grad():
-            kernels.resize_crops(device, self._stream.cuda_stream, crops, bgr, self._input.data_ptr(), size)
+            kernels.resize_crops(device, self._stream.cuda_stream, crops, self._input.data_ptr(), size)
             return self._finish(len(crops), bucket)
 
     def _finish(self, count: int, bucket: int) -> Vectors:

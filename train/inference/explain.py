@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from vreid_infer.backends.loading import model_file
+from vreid_infer.models.named import model_file
 from vreid_infer.pixels.images import ImageInput
 from vreid_infer.support.arrays import Pixels
 from vreid_infer.support.files import PathLike, atomic_path, check_output
@@ -22,7 +22,7 @@ Array = NDArray[Any]
 
 
 def draw_explanation(model: PathLike, images: Sequence[ImageInput], out: PathLike) -> None:
-    """A row for each of one or two images, and for two a row of correspondences."""
+    """Write a PNG with a row of views for each of one or two images, and for two their correspondences."""
     check_output(out, ".png")
     pixels, vectors, views = read_views(model_file(model), images)
     panels: list[tuple[str, Pixels, Array | None]] = [("model input", pixels, None)]
@@ -57,6 +57,7 @@ def draw_explanation(model: PathLike, images: Sequence[ImageInput], out: PathLik
 
 
 def rectify(pixels: Pixels, homographies: Array) -> Pixels:
+    """Warp (N, H, W, 3) uint8 pictures by their (N, 3, 3) homographies."""
     warped = warp(torch.from_numpy(pixels).permute(0, 3, 1, 2).float(), torch.from_numpy(homographies))
     return np.asarray(warped.permute(0, 2, 3, 1).round().numpy(), np.uint8)
 

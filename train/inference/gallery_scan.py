@@ -9,17 +9,18 @@ from torch import Tensor
 
 from vreid_infer.retrieval.nearest import CANDIDATE_BUDGET, Block, Candidates, Filter
 from vreid_infer.support.arrays import Vectors
-from vreid_infer.train.inference.backend import torch_device
+from vreid_infer.train.inference.devices import torch_device
 
 BLOCKS_AT_ONCE = 32
 SLACK = 2e-3  # covers TF32, which the application may have turned on
 
 
 class TorchScanner:
-    """Keeps the codes on the device: a quarter of the vectors' size."""
+    """A `Scanner` that keeps a gallery's codes on a device: a quarter of the vectors' size."""
 
     def __init__(self, device: str) -> None:
-        self._device, self._lock = torch_device(device), threading.Lock()
+        self._device = torch_device(device)
+        self._lock = threading.Lock()
         self._uploaded: dict[
             tuple[int, ...], tuple[Sequence[Block], np.typing.NDArray[np.void], list[Tensor]]
         ] = {}
@@ -27,14 +28,20 @@ class TorchScanner:
     def __call__(
         self, blocks: Sequence[Block], queries: Vectors, k: int, only: Filter, threads: int
     ) -> Candidates | None:
+        """The items that could be among each unit query's best k, or None if they are too many to hold."""
         units = torch.from_numpy(queries).to(self._device)
         lows = torch.full((len(units), 1), -torch.inf, device=self._device)
-        found, considered, held = [torch.empty(0, 3, dtype=torch.float64, device=self._device)], 0, 0
+        found = [torch.empty(0, 3, dtype=torch.float64, device=self._device)]
+        considered = 0
+        held = 0
         for rows, (codes, scales, errors, ids) in self._parts(blocks):
             passing = np.flatnonzero(_passes(rows, only))
             if len(passing) < len(rows):
                 chosen = torch.from_numpy(passing).to(self._device)
-                codes, scales, errors, ids = codes[chosen], scales[chosen], errors[chosen], ids[chosen]
+                codes = codes[chosen]
+                scales = scales[chosen]
+                errors = errors[chosen]
+                ids = ids[chosen]
             considered += len(passing)
             scores = units @ (codes[:, : units.shape[1]].float() - 128).T * scales
             lows = torch.cat([lows, scores - errors - SLACK], 1)

@@ -25,6 +25,7 @@ class HalfNetwork(nn.Module):
                 module.to(dtype=torch.float16, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, pixels: Tensor) -> Tensor:
+        """The (N, D) unit vectors of (N, size, size, 3) uint8 RGB."""
         pixels = self.enhance(pixels)
         with torch.autocast(pixels.device.type, torch.float16, cache_enabled=False):
             vectors: Tensor = self.network(pixels)
@@ -46,7 +47,9 @@ class TorchRetinex(nn.Module):
             self.register_buffer(name, torch.tensor(values))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        settings, values = self.settings, pixels.float()
+        """The enhanced batch, in the same shape."""
+        settings = self.settings
+        values = pixels.float()
         spectrum = self.basis @ (values * self.weights).sum(3) @ self.basis.T
         blurs = self.inverses @ spectrum[:, None] @ self.inverses.transpose(1, 2)
         gain = (
@@ -62,7 +65,8 @@ def _fold_batch_norms(network: nn.Module) -> None:
         for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
             holder = parent
             if isinstance(conv, nn.Sequential):  # a deep stem ends in its convolution
-                holder, (conv_name, conv) = conv, list(conv.named_children())[-1]
+                holder = conv
+                conv_name, conv = list(holder.named_children())[-1]
             if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
                 holder.add_module(conv_name, fuse_conv_bn_eval(conv, norm))
                 parent.add_module(norm_name, nn.Identity())

@@ -8,26 +8,40 @@ import onnx
 import torch
 from numpy.typing import NDArray
 
-from vreid_infer.backends.onnx_cpu import OnnxFile, as_input
+from vreid_infer.backends.onnx_file import OnnxFile, as_input
 from vreid_infer.embedder import Embedder
+from vreid_infer.models.formats import ONNX, format_of
 from vreid_infer.models.record import INPUT, VIEW_PREFIX
 from vreid_infer.pixels.images import ImageInput
 from vreid_infer.pixels.preprocess import prepare_batch
 from vreid_infer.support.arrays import Pixels, Vectors
+from vreid_infer.support.errors import InputError
 from vreid_infer.train.models.checkpoint import load_checkpoint
 
+Arrays = dict[str, NDArray[Any]]
 
-def read_views(model: Path, images: Sequence[ImageInput]) -> tuple[Pixels, Vectors, dict[str, NDArray[Any]]]:
-    """The model's inputs for these images, its vectors and its views."""
+
+def read_views(model: Path, images: Sequence[ImageInput]) -> tuple[Pixels, Vectors, Arrays]:
+    """For N images: the model's (N, H, W, 3) RGB input, its (N, D) vectors, and its views by name."""
     embedder = Embedder(model, device="cpu")
-    vectors, pixels = embedder.embed(images), prepare_batch(images, embedder.info)
-    if model.suffix.lower() != ".onnx":
-        with torch.no_grad():
-            views = load_checkpoint(model).analyse(torch.from_numpy(pixels))[1]
-        return pixels, vectors, {name: view.numpy() for name, view in views.items()}
+    vectors = embedder.embed(images)
+    pixels = prepare_batch(images, embedder.info)
+    if format_of(model) is ONNX:
+        return pixels, vectors, _views_in_graph(model, as_input(pixels, embedder.info))
+    with torch.no_grad():
+        _, views = load_checkpoint(model).analyse(torch.from_numpy(pixels))
+    return pixels, vectors, {name: view.numpy() for name, view in views.items()}
+
+
+def _views_in_graph(model: Path, fed: NDArray[Any]) -> Arrays:
     proto = onnx.load(model, load_external_data=False)
-    names = [info.name for info in proto.graph.value_info if info.name.startswith(VIEW_PREFIX)]
+    names = [value.name for value in proto.graph.value_info if value.name.startswith(VIEW_PREFIX)]
+    if not names:
+        raise InputError(
+            f"{model}: expected a checkpoint or an export of one, got an imported graph, "
+            "whose inner layers are unknown."
+        )
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     session = OnnxFile(proto.SerializeToString(), model).open(1, integer_kernels=False)
-    arrays = session.run(names, {INPUT: as_input(pixels, embedder.info)})
-    return pixels, vectors, {name.removeprefix(VIEW_PREFIX): a for name, a in zip(names, arrays, strict=True)}
+    arrays = session.run(names, {INPUT: fed})
+    return {name.removeprefix(VIEW_PREFIX): array for name, array in zip(names, arrays, strict=True)}

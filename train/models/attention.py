@@ -1,5 +1,7 @@
 """SDLAU's attention modules. Each starts as the identity, so pretrained features pass unharmed."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -28,6 +30,7 @@ class AttentionUnit(nn.Module):
         return weights[:, :, None, None].to(maps.dtype)
 
     def spatial_gain(self, maps: Tensor) -> Tensor:
+        """An (N, 1, H, W) gate from 0 to 2, from each position's channel mean and maximum."""
         summary = torch.cat([maps.mean(1, keepdim=True), maps.amax(1, keepdim=True)], 1)
         return 2 * torch.sigmoid(self.spatial(summary))
 
@@ -53,9 +56,10 @@ class StripeAttention(nn.Module):
         self.out_features = self.STRIPES * width
 
     def forward(self, maps: Tensor) -> Tensor:
+        """The (N, out_features) features of (N, C, H, W) maps."""
         maps = self.reduce(maps).float()
         height = maps.shape[2]
-        rows = -(-height // self.STRIPES)  # stripes overlap where the rows do not divide
+        rows = math.ceil(height / self.STRIPES)  # stripes overlap where the rows do not divide
         tops = 0, (height - rows) // 2, height - rows
         stripes = torch.stack([maps[:, :, top : top + rows].flatten(2) for top in tops], 1)
         with full_precision(maps):

@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 
-from vreid_infer.backends.loading import model_file
+from vreid_infer.models.named import model_file
 from vreid_infer.models.record import ModelInfo, Retinex
 from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import PathLike, write_file

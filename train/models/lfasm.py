@@ -21,6 +21,7 @@ class LFASM(Network):
         self.class_block = projection(self.channels[-1], info.dim)
 
     def features(self, images: Tensor, views: Views) -> Tensor:
+        """The (N, dim) output of the class block, for normalised NCHW images."""
         maps = self.stem(images)
         if self.ptn:
             maps, views["homography"] = self.ptn(images, maps)
@@ -58,7 +59,8 @@ class LocalFeatures(nn.Module):
 
     def mask(self, maps: Tensor) -> Tensor:
         """Positive, with a root mean square of 1."""
-        maps, skips = self.entry(maps), []
+        maps = self.entry(maps)
+        skips = []
         for stage in self.encoder:
             skips.append(maps := stage(maps))
         for reduce, mix, skip in zip(self.reducers, self.mixers, skips[2::-1], strict=True):
@@ -69,6 +71,7 @@ class LocalFeatures(nn.Module):
         return mask.view(scores.shape).to(scores.dtype)
 
     def forward(self, maps: Tensor) -> tuple[Tensor, Tensor]:
+        """The joined NCHW maps, and the (N, 1, H, W) mask."""
         mask = self.mask(maps)
         return self.join(torch.cat([maps * mask, maps], 1)).relu(), mask
 
@@ -84,6 +87,7 @@ class CTLGate(nn.Module):
             nn.init.zeros_(parameter)
 
     def forward(self, maps: Tensor) -> tuple[Tensor, Tensor]:
+        """The gated NCHW maps, and the (N, 1, H, W) gate."""
         height, width = maps.shape[2:]
         gate = 2 * torch.sigmoid(self.up(self.down(maps))[:, :, :height, :width])
         return maps * gate, gate

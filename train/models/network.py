@@ -3,17 +3,12 @@
 from collections.abc import Iterator
 from typing import cast
 
-import timm
 import torch
-from timm.models import ResNet
 from torch import Tensor, nn
 
 from vreid_infer.models.record import ModelInfo
-from vreid_infer.support.errors import InputError
+from vreid_infer.train.models.backbones import create_backbone
 from vreid_infer.train.settings import Architecture
-
-# These ImageNet weights transfer to vehicles better than timm's default ones.
-PREFERRED_WEIGHTS = "tv_in1k"
 
 Views = dict[str, Tensor]
 
@@ -26,8 +21,9 @@ class Network(nn.Module):
 
     def __init__(self, info: ModelInfo, design: Architecture, pretrained: bool) -> None:
         super().__init__()
-        self.info, self.design = info, design
-        self.backbone = _resnet(design, pretrained)
+        self.info = info
+        self.design = design
+        self.backbone = create_backbone(design, pretrained)
         self.channels = [
             cast(int, stage["num_chs"]) for stage in self.backbone.feature_info[: design.stages + 1]
         ]
@@ -47,11 +43,13 @@ class Network(nn.Module):
         raise NotImplementedError
 
     def stem(self, images: Tensor) -> Tensor:
+        """The backbone's first maps, at a quarter of the side of the normalised NCHW images."""
         net = self.backbone
         first: Tensor = net.maxpool(net.act1(net.bn1(net.conv1(images))))
         return first
 
     def stages(self) -> Iterator[nn.Module]:
+        """The backbone's stages that follow the stem, in order."""
         return (module for name, module in self.backbone.named_children() if name.startswith("layer"))
 
     def analyse(self, pixels: Tensor) -> tuple[Tensor, Views]:
@@ -62,6 +60,7 @@ class Network(nn.Module):
         return self.neck(self.features(images, views).float()), views
 
     def forward(self, pixels: Tensor) -> Tensor:
+        """The (N, dim) unit vectors of (N, size, size, 3) uint8 RGB."""
         return nn.functional.normalize(self.analyse(pixels)[0], dim=1)
 
 
@@ -73,6 +72,7 @@ class GeM(nn.Module):
         self.power = nn.Parameter(torch.tensor(3.0))
 
     def forward(self, maps: Tensor) -> Tensor:
+        """Pool NCHW maps to (N, C)."""
         return maps.flatten(2).float().clamp_min(1e-6).pow(self.power).mean(2).pow(1 / self.power)
 
 
@@ -86,29 +86,3 @@ def projection(width: int, dim: int) -> nn.Linear:
     linear = nn.Linear(width, dim, bias=False)
     nn.init.orthogonal_(linear.weight)
     return linear
-
-
-def _resnet(design: Architecture, pretrained: bool) -> ResNet:
-    name = design.backbone
-    family, _, tag = name.partition(".")
-    # Names come from checkpoints too, and timm would follow a prefix such as "hf-hub:".
-    if family not in timm.list_models(module="resnet"):
-        raise InputError(f"expected one of timm's ResNets, such as resnet18 or resnet50, got {name!r}")
-    if not tag and timm.list_pretrained(f"{family}.{PREFERRED_WEIGHTS}"):
-        name = f"{family}.{PREFERRED_WEIGHTS}"
-    try:
-        net = cast(ResNet, timm.create_model(name if pretrained else family, pretrained, num_classes=0))
-    except (OSError, RuntimeError) as error:
-        raise OSError(
-            f"cannot get ImageNet weights for {name} from the Hugging Face hub ({error}). "
-            "Check the name and the connection, or pass --no-pretrained."
-        ) from error
-    if design.stages == 3:
-        del net.layer4
-    elif design.last_stride == 1:
-        for module in net.get_submodule("layer4.0").modules():
-            if isinstance(module, nn.Conv2d):
-                module.stride = (1, 1)
-            elif isinstance(module, nn.AvgPool2d):  # the shortcut of the ResNet-D variants
-                module.kernel_size = module.stride = 1
-    return net

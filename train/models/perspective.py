@@ -19,7 +19,8 @@ STEP = 0.1  # scales a localiser's output, so that one update cannot throw the v
 
 def sampling_grid(homography: Tensor, height: int, width: int) -> Tensor:
     """(N, height, width, 2) source points for (N, 3, 3) homographies."""
-    x, y = ((2 * torch.arange(n, device=homography.device) + 1) / n - 1 for n in (width, height))
+    x = (2 * torch.arange(width, device=homography.device) + 1) / width - 1
+    y = (2 * torch.arange(height, device=homography.device) + 1) / height - 1
     # Multiplying and adding, because a matrix product may run in reduced precision on a GPU.
     rows = homography[:, :, :, None, None]
     points = rows[:, :, 0] * x + (rows[:, :, 1] * y[:, None] + rows[:, :, 2])
@@ -40,6 +41,7 @@ def warp(maps: Tensor, homography: Tensor) -> Tensor:
 
 
 def conv_block(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
+    """A padded convolution, batch normalisation and a ReLU."""
     conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
     return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU())
 
@@ -56,6 +58,7 @@ class Localiser(nn.Module):
             nn.init.zeros_(parameter)
 
     def forward(self, maps: Tensor) -> Tensor:
+        """The (N, 3, 3) homographies for NCHW maps, in FP32."""
         maps = self.convs(maps).float()
         # Adaptive pooling, written as the plain pooling that ONNX has.
         stride = [side // CELLS for side in maps.shape[2:]]
@@ -72,7 +75,8 @@ class PerspectiveTransformer(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.sample: Callable[[Tensor, Tensor], Tensor] = warp  # serving on CUDA may put our kernel here
-        self.on_image, self.on_features = Localiser(3, 5, 4), Localiser(channels, 1, 1)
+        self.on_image = Localiser(3, 5, 4)
+        self.on_features = Localiser(channels, 1, 1)
 
     def forward(self, images: Tensor, maps: Tensor) -> tuple[Tensor, Tensor]:
         """The rectified maps, and the homography."""

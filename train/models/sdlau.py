@@ -29,7 +29,9 @@ class SDLAU(Network):
         self.fusion = nn.Parameter(torch.tensor([SIDE_BRANCH_WEIGHT] * len(widths) + [1.0]))
 
     def features(self, images: Tensor, views: Views) -> Tensor:
-        maps, branches = self.stem(images), []
+        """The (N, dim) weighted sum of the branches, for normalised NCHW images."""
+        maps = self.stem(images)
+        branches = []
         stages = self.stages()
         for name, unit in ("shallow attention", self.shallow), ("deep attention", self.deep):
             maps = next(stages)(maps)
@@ -45,6 +47,6 @@ class SDLAU(Network):
         branches.append(self.pooling(maps))
         with full_precision(maps):
             parts = enumerate(zip(self.projections, branches, strict=True))
-            first, *others = (self.fusion[n] * project(branch.float()) for n, (project, branch) in parts)
-            fused: Tensor = sum(others, first)
+            weighted = [self.fusion[n] * project(branch.float()) for n, (project, branch) in parts]
+            fused: Tensor = sum(weighted[1:], start=weighted[0])
         return fused

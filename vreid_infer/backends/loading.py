@@ -1,90 +1,83 @@
-"""The contract between `Embedder` and whatever runs a network, and the choice among them."""
+"""Opens a model file with a backend that `models.formats` lists for it."""
 
-import re
+import logging
 import warnings
 from pathlib import Path
-from typing import Protocol
 
 from vreid_infer.backends.cuda import driver
+from vreid_infer.backends.protocol import Backend
 from vreid_infer.models.engine_file import read_engine
+from vreid_infer.models.formats import ENGINE, format_of
+from vreid_infer.models.named import model_file
 from vreid_infer.models.record import ModelInfo
-from vreid_infer.support.arrays import Pixels, Vectors
+from vreid_infer.support.checks import require_choice
+from vreid_infer.support.devices import parse_device
 from vreid_infer.support.errors import InputError
-from vreid_infer.support.files import MAX_MODEL_BYTES, PathLike, require_size
-from vreid_infer.support.system import require_extra
+from vreid_infer.support.extras import require_extra
+from vreid_infer.support.files import PathLike
 
-RUN_MODEL = "model.safetensors"
-BACKENDS = {".onnx": "onnxruntime", ".safetensors": "pytorch", ".engine": "tensorrt"}
-MAX_THREADS_IN_A_BATCH = 8  # on a CPU; more gain nothing
+log = logging.getLogger(__name__)
 
 
-class Backend(Protocol):
-    info: ModelInfo
-    device: str  # "cpu" or "cuda:N"
-    batch_size: int  # the most images that one call of `run` should get
-    lanes: int  # how many calls of `run` are worth making at once
+def open_backend(model: PathLike | None, device: str, threads: int, name: str | None = None) -> Backend:
+    """Load a model.
 
-    def run(self, batch: Pixels, alone: bool = True) -> Vectors:
-        """Embed an (N, size, size, 3) RGB batch. Safe from many threads.
-
-        A call that is `alone` may use all the backend's threads; the others run side by side.
-        """
-
-
-def parse_device(device: str) -> tuple[str, int]:
-    """Split a device name into "auto", "cpu" or "cuda", and a GPU number."""
-    match = re.fullmatch(r"(auto|cpu)|(cuda)(?::(\d+))?", str(device))
-    if not match:
-        raise InputError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', got {device!r}")
-    return match[1] or match[2], int(match[3] or 0)
-
-
-def model_file(model: PathLike) -> Path:
-    """The file itself, or the checkpoint in a training run's folder."""
-    path = Path(model, RUN_MODEL) if Path(model).is_dir() else Path(model)
-    if not path.is_file():
-        raise FileNotFoundError(f"{path}: no such model file. Leave the model out to use the bundled one.")
-    if path.suffix.lower() not in BACKENDS:
-        raise InputError(
-            f"{path}: expected a .onnx, .engine or .safetensors model. Convert others with `vreid import`."
-        )
-    require_size(path, MAX_MODEL_BYTES, "a model")
-    return path
-
-
-def read_info(model: PathLike) -> ModelInfo:
+    Args:
+        model: A model file, a training run's folder, or None for the bundled model.
+        device: "auto", "cpu", "cuda" or "cuda:N". A GPU that is asked for and not obtained is an error.
+        threads: How many cores one call may use.
+        name: Which of the backends of the file's format to use. By default, its first.
+    """
     path = model_file(model)
-    return read_engine(path).info if path.suffix.lower() == ".engine" else open_backend(path, "cpu", 1).info
+    able = format_of(path).backends
+    name = name or able[0]
+    require_choice(f"the backend for {path.name}", name, able)
+    backend = _OPENERS[name](path, device, threads)
+    log.info("opened %s (model %s) with %s on %s", path, backend.info.fingerprint, name, backend.device)
+    return backend
 
 
-def open_backend(model: PathLike, device: str, threads: int) -> Backend:
-    """Load a model file with the backend for its type."""
-    path, (kind, gpu) = model_file(model), parse_device(device)
-    suffix = path.suffix.lower()
-    if suffix == ".onnx":
-        return _open_onnx(path, kind, gpu, threads)
-    if suffix == ".safetensors":
-        require_extra("train")
-        from vreid_infer.train.inference.backend import open_checkpoint
+def read_info(model: PathLike | None) -> ModelInfo:
+    """The record of a model file. It needs no GPU, even for an engine."""
+    path = model_file(model)
+    if format_of(path) is ENGINE:
+        return read_engine(path).info
+    return open_backend(path, "cpu", 1).info
 
-        return open_checkpoint(path, device, threads)
-    if kind == "cpu":
-        raise InputError(f"{path}: an engine runs on a GPU only. Use the .onnx model on the CPU.")
+
+def _open_onnxruntime(path: Path, device: str, threads: int) -> Backend:
+    from vreid_infer.backends.onnx_cpu import OnnxBackend
+    from vreid_infer.backends.onnx_file import OnnxFile
+
+    choice = parse_device(device)
+    model = OnnxFile.read(path)
+    if choice.kind == "cuda" or (choice.kind == "auto" and driver.gpu_count()):
+        from vreid_infer.backends.onnx_cuda import open_on_gpu
+
+        try:
+            return open_on_gpu(model, choice.gpu, threads)
+        except RuntimeError as error:
+            if choice.kind == "cuda":
+                raise
+            warnings.warn(f"using the CPU, because {error}", stacklevel=5)  # where the Embedder is made
+    return OnnxBackend(model, threads)
+
+
+def _open_pytorch(path: Path, device: str, threads: int) -> Backend:
+    require_extra("train")
+    from vreid_infer.train.inference.backend import open_checkpoint
+
+    return open_checkpoint(path, device, threads)
+
+
+def _open_tensorrt(path: Path, device: str, threads: int) -> Backend:
     from vreid_infer.backends.tensorrt_backend import TensorRTBackend
 
-    return TensorRTBackend(read_engine(path), gpu, threads)
+    choice = parse_device(device)
+    if choice.kind == "cpu":
+        raise InputError(f"{path}: an engine runs on a GPU only. Use the .onnx model on the CPU.")
+    return TensorRTBackend(read_engine(path), choice.gpu, threads)
 
 
-def _open_onnx(path: Path, kind: str, gpu: int, threads: int) -> Backend:
-    from vreid_infer.backends.onnx_cpu import OnnxBackend, OnnxFile
-    from vreid_infer.backends.onnx_cuda import open_on_gpu
-
-    model = OnnxFile.read(path)
-    if kind == "cuda" or (kind == "auto" and driver.gpu_count()):
-        try:
-            return open_on_gpu(model, gpu, threads)
-        except RuntimeError as error:
-            if kind == "cuda":
-                raise
-            warnings.warn(f"using the CPU, because {error}", stacklevel=4)
-    return OnnxBackend(model, threads)
+# Each imports its runtime only when it is called.
+_OPENERS = {"onnxruntime": _open_onnxruntime, "pytorch": _open_pytorch, "tensorrt": _open_tensorrt}

@@ -4,41 +4,61 @@ There is no thread of its own: the caller that opens a batch waits for others, r
 hands out the rows. Images are prepared before they arrive, so a bad one fails only its caller.
 """
 
+import math
 import queue
 import threading
 from concurrent.futures import Future
 
 import numpy as np
 
-from vreid_infer.backends.loading import Backend
+from vreid_infer.backends.protocol import Backend
 from vreid_infer.support.arrays import Pixels, Vectors
-from vreid_infer.support.errors import InputError
+from vreid_infer.support.checks import require_number
 
 MAX_WAIT_SECONDS = 10
 
 
 class _Group:
+    """The callers' batches that will run as one."""
+
     def __init__(self) -> None:
         self.parts: list[Pixels] = []
         self.size = 0
-        self.full = threading.Event()
+        self.closed = threading.Event()
         self.result: Future[Vectors] = Future()
 
 
 class MergingBackend:
+    """A `Backend` around another, whose calls wait up to `wait` seconds for others to share their batch.
+
+    Once `capacity` images are waiting, further calls raise `queue.Full`.
+    """
+
     def __init__(self, backend: Backend, wait: float, capacity: int) -> None:
-        if not 0 <= wait <= MAX_WAIT_SECONDS or capacity < 1:
-            raise InputError(
-                f"expected merge_wait of 0 to 10 seconds and merge_queue from 1, got {wait} and {capacity}"
-            )
-        self.info, self.device = backend.info, backend.device
-        self.batch_size, self.lanes = backend.batch_size, backend.lanes
-        self._backend, self._wait, self._capacity = backend, wait, capacity
-        self._lock, self._turns = threading.Lock(), threading.Semaphore(backend.lanes)
+        require_number("merge_wait, in seconds,", wait, 0, MAX_WAIT_SECONDS)
+        require_number("merge_queue", capacity, 1, math.inf)
+        self.info = backend.info
+        self.device = backend.device
+        self.batch_size = backend.batch_size
+        self.lanes = backend.lanes
+        self._backend = backend
+        self._wait = wait
+        self._capacity = capacity
+        self._free_lanes = threading.Semaphore(backend.lanes)
+        self._lock = threading.Lock()  # guards the two fields below, and the open group
         self._open: _Group | None = None
         self._queued = 0
 
     def run(self, batch: Pixels, alone: bool = True) -> Vectors:
+        """The (N, D) vectors of a prepared batch, computed together with those of concurrent calls."""
+        group, first_row = self._join(batch)
+        if first_row == 0:
+            self._lead(group)
+        vectors = group.result.result()
+        return vectors[first_row : first_row + len(batch)].copy()
+
+    def _join(self, batch: Pixels) -> tuple[_Group, int]:
+        """Put the batch in the open group, or in a new one. Returns that group, and the batch's first row."""
         with self._lock:
             if self._queued and self._queued + len(batch) > self._capacity:
                 raise queue.Full(
@@ -46,21 +66,21 @@ class MergingBackend:
                 )
             if self._open and self._open.size + len(batch) > self.batch_size:
                 self._close(self._open)
-            group = self._open = self._open or _Group()
-            start = group.size
+            if self._open is None:
+                self._open = _Group()
+            group = self._open
+            first_row = group.size
             group.parts.append(batch)
             group.size += len(batch)
             self._queued += len(batch)
             if group.size >= self.batch_size:
                 self._close(group)
-        if not start:
-            self._lead(group)
-        return group.result.result()[start : start + len(batch)].copy()
+        return group, first_row
 
     def _lead(self, group: _Group) -> None:
         try:
-            group.full.wait(self._wait)
-            with self._turns:  # while every lane is busy, the group stays open and fills
+            group.closed.wait(self._wait)
+            with self._free_lanes:  # while every lane is busy, the group stays open and fills
                 with self._lock:
                     self._close(group)
                     alone = self._queued == group.size
@@ -73,6 +93,6 @@ class MergingBackend:
                 self._queued -= group.size
 
     def _close(self, group: _Group) -> None:
-        group.full.set()
+        group.closed.set()
         if self._open is group:
             self._open = None

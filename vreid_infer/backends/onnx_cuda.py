@@ -9,16 +9,17 @@ import onnxruntime as ort
 
 from vreid_infer.backends.buckets import BucketedBackend, default_batch_size
 from vreid_infer.backends.cuda import driver
-from vreid_infer.backends.onnx_cpu import OnnxFile, as_input
+from vreid_infer.backends.onnx_file import OnnxFile, as_input
 from vreid_infer.models.record import INPUT, OUTPUT, ModelInfo
 from vreid_infer.support.arrays import Pixels, Vectors
 from vreid_infer.support.errors import RunError
 
-CUDA, SLOTS = "CUDAExecutionProvider", 2
+CUDA = "CUDAExecutionProvider"
+SLOTS = 2
 
 
 def open_on_gpu(model: OnnxFile, gpu: int, threads: int) -> BucketedBackend:
-    """Raises rather than fall back to the CPU, which ONNX Runtime would do in silence."""
+    """A backend on a GPU, or `RunError` with the reason, where ONNX Runtime would silently use the CPU."""
     if gpu >= (count := driver.gpu_count()):
         problem = f"the NVIDIA driver shows {count} GPUs. Check `nvidia-smi`"
     elif CUDA not in ort.get_available_providers():
@@ -45,10 +46,13 @@ class BoundSlot:
     """Keeps an input and an output on the device for each bucket, so that a run allocates neither."""
 
     def __init__(self, session: Any, info: ModelInfo, kind: str, index: int) -> None:
-        self._session, self._info, self._where = session, info, (kind, index)
+        self._session = session
+        self._info = info
+        self._where = (kind, index)
         self._buckets: dict[int, tuple[Pixels, Any, Any, Any]] = {}
 
     def run(self, batch: Pixels, bucket: int) -> Vectors:
+        """The (N, D) vectors of a prepared batch, computed at the batch size `bucket`."""
         if bucket not in self._buckets:
             self._buckets[bucket] = self._bind(bucket)
         padded, source, result, binding = self._buckets[bucket]

@@ -15,13 +15,14 @@ from vreid_infer.models.engine_file import REBUILD, Engine, Platform
 from vreid_infer.models.record import INPUT, OUTPUT
 from vreid_infer.support.arrays import Pixels, Vectors
 from vreid_infer.support.errors import RunError
-from vreid_infer.support.system import import_extra
+from vreid_infer.support.extras import import_extra
 
 SLOTS = 2
 OLDEST_TENSORRT = 10, 3
 
 
 def load_tensorrt() -> Any:
+    """The `tensorrt` module, if it is installed and recent enough."""
     trt = import_extra("tensorrt", "tensorrt")
     if tuple(map(int, trt.__version__.split(".")[:2])) < OLDEST_TENSORRT:
         raise RunError(f"expected TensorRT 10.3 or later (JetPack 6.1), got {trt.__version__}. Upgrade it.")
@@ -35,12 +36,16 @@ def logger(trt: Any) -> Any:
 
 
 def platform_of(device: driver.Device, trt: Any) -> Platform:
+    """What an engine must have been built for, to run on this GPU with this TensorRT."""
     return Platform(device.name, device.architecture, trt.__version__)
 
 
 class TensorRTBackend(CroppingBackend):
+    """A `Backend` for an engine on one GPU. An engine that was built for another platform is refused."""
+
     def __init__(self, engine: Engine, gpu: int, threads: int) -> None:
-        device, trt = driver.get_device(gpu), load_tensorrt()
+        device = driver.get_device(gpu)
+        trt = load_tensorrt()
         if engine.platform != (here := platform_of(device, trt)):
             raise RunError(f"the engine was built for {engine.platform}, but this is {here}. {REBUILD}")
         resources = driver.Resources(device)
@@ -63,16 +68,18 @@ class _Slot:
     def __init__(
         self, trt: Any, loaded: list[Any], engine: Engine, device: driver.Device, resources: driver.Resources
     ) -> None:
-        self._trt, self._loaded, self._device, self._resources = trt, loaded, device, resources
+        self._trt = trt
+        self._loaded = loaded
+        self._device = device
+        self._resources = resources
         self._shape = engine.info.shape
         self._stream = resources.stream()
         self._pixels = resources.pinned((engine.max_batch, *self._shape), np.uint8)
         self._vectors = resources.pinned((engine.max_batch, engine.info.dim), np.float32)
-        self._input, self._output = (
-            resources.memory(self._pixels.nbytes),
-            resources.memory(self._vectors.nbytes),
-        )
-        self._workspace = resources.memory(loaded[1].device_memory_size_v2), loaded[1].device_memory_size_v2
+        self._input = resources.memory(self._pixels.nbytes)
+        self._output = resources.memory(self._vectors.nbytes)
+        workspace_bytes = loaded[1].device_memory_size_v2
+        self._workspace = resources.memory(workspace_bytes), workspace_bytes
         driver.call("cuMemsetD8Async", self._input, 0, self._pixels.nbytes, self._stream)
         self._buckets: dict[int, tuple[Any, int | None]] = {}
         resources.on_close(self._buckets.clear)
@@ -85,9 +92,9 @@ class _Slot:
             )
             return self._finish(len(batch), bucket)
 
-    def run_crops(self, crops: Sequence[DeviceImage], bgr: bool, bucket: int) -> Vectors:
+    def run_crops(self, crops: Sequence[DeviceImage], bucket: int) -> Vectors:
         with self._device.current():
-            kernels.resize_crops(self._device, self._stream, crops, bgr, self._input, self._shape[1])
+            kernels.resize_crops(self._device, self._stream, crops, self._input, self._shape[1])
             return self._finish(len(crops), bucket)
 
     def _finish(self, count: int, bucket: int) -> Vectors:

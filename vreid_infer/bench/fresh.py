@@ -9,17 +9,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from vreid_infer.backends.cuda import driver
-from vreid_infer.backends.loading import parse_device
+from vreid_infer.bench.memory import free_gpu_memory, peak_memory
 from vreid_infer.embedder import Embedder
 from vreid_infer.support.errors import RunError
-from vreid_infer.support.system import peak_memory
 
 MIB = 2**20
 
 
 @dataclass(frozen=True)
 class Footprint:
+    """What one setting costs a new process."""
+
     cold_start: float  # seconds from launching Python to the first vector
     memory: list[float]  # the peak in MiB, for each batch size
     gpu_memory: list[float | None]
@@ -28,8 +28,8 @@ class Footprint:
 def measure_footprint(
     model: Path, device: str, threads: int, batches: Sequence[int], image: Path
 ) -> Footprint:
-    """`batches` must rise, since one process runs them all."""
-    free = _free_on(device)
+    """Embed an image file in a new process, at each batch size. These must rise, since peaks only grow."""
+    free = free_gpu_memory(device)
     command = [sys.executable, "-m", __name__, *map(str, (model, device, threads, image, *batches))]
     launched = time.time()
     child = subprocess.run(
@@ -47,22 +47,16 @@ def measure_footprint(
     return Footprint(ready - launched, [peak / MIB for peak in peaks], on_gpu)
 
 
-def _free_on(device: str) -> int | None:
-    kind, gpu = parse_device(device)
-    if kind != "cuda":
-        return None
-    with driver.get_device(gpu).current():
-        return int(driver.call("cuMemGetInfo"))
-
-
 def _child(model: str, device: str, threads: str, image: str, *batches: str) -> None:
-    embedder, peaks, left = Embedder(model, device, int(threads)), [], []
+    embedder = Embedder(model, device, int(threads))
     embedder.embed(image)
     ready = time.time()
+    peaks = []
+    left = []
     for batch in batches:
         embedder.embed([image] * int(batch))
         peaks.append(peak_memory())
-        left.append(_free_on(device))
+        left.append(free_gpu_memory(device))
     print(json.dumps([ready, peaks, left]))
 
 

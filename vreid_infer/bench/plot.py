@@ -14,6 +14,7 @@ from vreid_infer.support.files import PathLike, atomic_path
 
 
 def draw_report(report: Report, path: PathLike) -> None:
+    """Write a sweep's two charts as one PNG."""
     figure = Figure(figsize=(13, max(5.5, 2 + 0.25 * len(report.results))), layout="constrained")
     figure.suptitle(f"{report.model['name']} on {report.machine['cpu']}", parse_math=False)
     left, right = np.ravel(figure.subfigures(1, 2))  # type: ignore[arg-type]
@@ -47,7 +48,8 @@ def _draw_speeds(axes: Axes, report: Report) -> None:
 
 def _draw_splits(axes: Axes, report: Report) -> None:
     times = np.array([astuple(result.split_ms) for result in report.results])
-    shares, names = times / times.sum(1, keepdims=True), [str(result) for result in report.results]
+    shares = times / times.sum(1, keepdims=True)
+    names = [str(result) for result in report.results]
     for stage, widths, ends in zip(fields(Split), shares.T, shares.cumsum(1).T, strict=True):
         axes.barh(names, widths, left=ends - widths, label=stage.name)
     axes.invert_yaxis()

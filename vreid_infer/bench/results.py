@@ -22,6 +22,8 @@ class Agreement:
 
 @dataclass(frozen=True)
 class Result:
+    """The measurements of one setting: a variant, a number of threads and a batch size."""
+
     variant: Variant
     threads: int
     batch: int
@@ -35,18 +37,22 @@ class Result:
 
     @property
     def images_per_second(self) -> float:
+        """The throughput of one caller that sends such batches back to back."""
         return 1000 * self.batch / self.latency_ms.mean
 
     def __str__(self) -> str:
         return f"{self.variant}, threads {self.threads}, batch {self.batch}"
 
     def fields(self) -> dict[str, Any]:
+        """This result as a JSON object."""
         own = asdict(self)
         return {**own.pop("variant"), **own, "images_per_second": self.images_per_second}
 
 
 @dataclass(frozen=True)
 class Report:
+    """All that a sweep found. `model` and `machine` describe what ran, and `inputs` on which crops."""
+
     model: dict[str, Any]
     machine: dict[str, Any]
     inputs: str
@@ -67,7 +73,9 @@ class Report:
         return max(fit, key=lambda result: result.images_per_second, default=None)
 
     def fields(self) -> dict[str, Any]:
-        results, best = [result.fields() for result in self.results], self.best
+        """The JSON object that `vreid bench --json` prints."""
+        results = [result.fields() for result in self.results]
+        best = self.best
         return {
             "format_version": FORMAT_VERSION,
             **vars(self),
@@ -76,7 +84,9 @@ class Report:
         }
 
     def lines(self) -> list[str]:
-        model, machine = self.model, self.machine
+        """The table that `vreid bench` prints, with its heading and its verdict."""
+        model = self.model
+        machine = self.machine
         versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
         few = any(result.latency_ms.calls < CALLS_FOR_P99 for result in self.results)
         return [
@@ -90,7 +100,11 @@ class Report:
             "",
             *_aligned([_HEADER, *map(_cells, self.results)]),
             "",
-            *[f"* under {CALLS_FOR_P99} calls, so this is the slowest one. Raise --seconds."] * few,
+            *(
+                [f"* under {CALLS_FOR_P99} calls, so this is the slowest one. Raise --seconds."]
+                if few
+                else []
+            ),
             *(f"Skipped {variant}: {reason}" for variant, reason in self.skipped.items()),
             *self._verdict(),
         ]
@@ -117,7 +131,9 @@ _HEADER = [
 
 
 def _cells(result: Result) -> list[str]:
-    latency, agreement, split = result.latency_ms, result.agreement, astuple(result.split_ms)
+    latency = result.latency_ms
+    agreement = result.agreement
+    split = astuple(result.split_ms)
     on_gpu = "" if result.gpu_memory_mib is None else f"+{result.gpu_memory_mib:.0f}"
     return [
         *map(str, (result.variant, result.threads, result.batch)),
@@ -133,5 +149,5 @@ def _cells(result: Result) -> list[str]:
 
 
 def _aligned(rows: list[list[str]]) -> list[str]:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]

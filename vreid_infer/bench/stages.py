@@ -10,9 +10,9 @@ from statistics import median
 import numpy as np
 
 from vreid_infer.backends.cuda import driver
-from vreid_infer.backends.loading import Backend
-from vreid_infer.backends.onnx_cpu import as_input
+from vreid_infer.backends.onnx_file import as_input
 from vreid_infer.backends.pipeline import embed_all
+from vreid_infer.backends.protocol import Backend
 from vreid_infer.bench.timing import Latency, time_in_turns
 from vreid_infer.models.record import ModelInfo
 from vreid_infer.pixels.images import load
@@ -39,11 +39,15 @@ class Stopwatch:
     """A backend that notes how long each thread spends in another."""
 
     def __init__(self, backend: Backend) -> None:
-        self.info, self.device = backend.info, backend.device
-        self.batch_size, self.lanes = backend.batch_size, backend.lanes
-        self._backend, self._runs = backend, list[tuple[int, float]]()
+        self.info = backend.info
+        self.device = backend.device
+        self.batch_size = backend.batch_size
+        self.lanes = backend.lanes
+        self._backend = backend
+        self._runs = list[tuple[int, float]]()
 
     def run(self, batch: Pixels, alone: bool = True) -> Vectors:
+        """Run the other backend, and note the time."""
         start = time.perf_counter()
         vectors = self._backend.run(batch, alone)
         self._runs.append((threading.get_ident(), time.perf_counter() - start))
@@ -60,10 +64,14 @@ class Requests:
     """Call n embeds the next `batch` files and searches for each. Every backend waits for its device."""
 
     def __init__(self, backend: Backend, files: Sequence[bytes], batch: int, gallery: Gallery) -> None:
-        self._watch, self._files, self._batch, self._gallery = Stopwatch(backend), files, batch, gallery
+        self._watch = Stopwatch(backend)
+        self._files = files
+        self._batch = batch
+        self._gallery = gallery
         self._records: list[tuple[float, int, float]] = []
 
     def __call__(self, number: int) -> None:
+        """Make request `number`. A negative one warms up, and is not recorded."""
         first = number * self._batch
         vectors = embed_all(
             self._watch, [self._files[n % len(self._files)] for n in range(first, first + self._batch)]
@@ -75,9 +83,10 @@ class Requests:
             self._records.append(record)
 
     def split(self, latency: Latency, per_image: tuple[float, float], transfer: float) -> Split:
-        """`per_image` and `transfer` are timed apart, by the two functions below."""
-        backend, lanes, ranking = (median(column) for column in zip(*self._records, strict=True))
-        decoding, preprocessing = (cost * self._batch / lanes for cost in per_image)
+        """Divide a median request, given the results of `time_preparation` and `time_transfer`."""
+        backend, lanes, ranking = map(median, zip(*self._records, strict=True))
+        decoding = per_image[0] * self._batch / lanes
+        preprocessing = per_image[1] * self._batch / lanes
         transfer = min(transfer, 1000 * backend)
         parts = decoding, preprocessing, transfer, 1000 * backend - transfer, 1000 * ranking
         return Split(*parts, max(0.0, latency.p50 - sum(parts)))
@@ -85,12 +94,14 @@ class Requests:
 
 def time_preparation(files: Sequence[bytes], info: ModelInfo) -> tuple[float, float]:
     """One core's mean milliseconds to decode a file, and to resize and enhance it."""
-    decoding, preprocessing, slot = [], [], empty_batch(1, info)[0]
+    decoding = []
+    preprocessing = []
+    slot = empty_batch(1, info)[0]
     for file in files:
         start = time.perf_counter()
-        pixels, bgr = load(file)
+        pixels = load(file)
         middle = time.perf_counter()
-        prepare(pixels, info, slot, bgr)
+        prepare(pixels, info, slot)
         decoding.append(middle - start)
         preprocessing.append(time.perf_counter() - middle)
     return Latency.of(decoding).mean, Latency.of(preprocessing).mean
@@ -98,9 +109,11 @@ def time_preparation(files: Sequence[bytes], info: ModelInfo) -> tuple[float, fl
 
 def time_transfer(gpu: int, info: ModelInfo, batch: int) -> float:
     """Median milliseconds to copy a batch to the GPU and its vectors back, through pinned memory."""
-    device, example = driver.get_device(gpu), as_input(empty_batch(batch, info), info)
+    device = driver.get_device(gpu)
+    example = as_input(empty_batch(batch, info), info)
     with device.current(), closing(driver.Resources(device)) as resources:
-        stream, pixels = resources.stream(), resources.pinned(example.shape, example.dtype)
+        stream = resources.stream()
+        pixels = resources.pinned(example.shape, example.dtype)
         vectors = resources.pinned((batch, info.dim), np.float32)
         memory = resources.memory(max(pixels.nbytes, vectors.nbytes))
 

@@ -13,7 +13,7 @@ Call = Callable[[int], object]
 
 @dataclass(frozen=True)
 class Latency:
-    """In milliseconds. Each percentile is the time of a call that happened."""
+    """The times of repeated calls, in milliseconds. Each percentile is the time of a call that happened."""
 
     p50: float
     p95: float
@@ -23,6 +23,7 @@ class Latency:
 
     @classmethod
     def of(cls, seconds: Sequence[float]) -> "Latency":
+        """Summarise the seconds that each call took."""
         times = 1000 * np.array(seconds)
         p50, p95, p99 = np.percentile(times, (50, 95, 99), method="inverted_cdf").tolist()
         return cls(p50, p95, p99, float(times.mean()), len(times))
@@ -40,7 +41,8 @@ def time_in_turns(
     for _ in range(rounds):
         for name, call in candidates.items():
             time.sleep(settle)
-            own, deadline = times[name], time.perf_counter() + seconds
+            own = times[name]
+            deadline = time.perf_counter() + seconds
             call(-1)
             enough = len(own) + burst
             while len(own) < enough or time.perf_counter() < deadline:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vreid_infer.backends.cuda import driver
-from vreid_infer.backends.loading import BACKENDS, parse_device
-from vreid_infer.export.convert import export
+from vreid_infer.models.formats import BACKENDS, CHECKPOINT, ENGINE, ONNX, Format, format_of, format_run_by
 from vreid_infer.models.record import PRECISIONS, ModelInfo
 from vreid_infer.pixels.images import ImageInput
 from vreid_infer.support.checks import require_choice
+from vreid_infer.support.devices import parse_device
 from vreid_infer.support.errors import InputError
 
 _PRECISIONS = {  # of the arithmetic, by backend and kind of device
@@ -24,6 +24,8 @@ _PRECISIONS = {  # of the arithmetic, by backend and kind of device
 
 @dataclass(frozen=True)
 class Variant:
+    """One way to serve a model."""
+
     backend: str
     device: str
     precision: str
@@ -32,32 +34,36 @@ class Variant:
         return f"{self.backend} {self.device} {self.precision}"
 
     @property
-    def suffix(self) -> str:
-        return next(suffix for suffix, backend in BACKENDS.items() if backend == self.backend)
+    def format(self) -> Format:
+        """The kind of file that this variant's backend runs."""
+        return format_run_by(self.backend)
 
     @property
     def target(self) -> str:
+        """The `--target` of the export that suits this variant's device."""
         return "onnxruntime" if self.device == "cpu" else "tensorrt"
+
+
+_PLAIN = Variant("onnxruntime", "cpu", "fp32")
 
 
 def list_variants(
     model: Path, info: ModelInfo, backends: Sequence[str], devices: Sequence[str], precisions: Sequence[str]
 ) -> list[Variant]:
-    """All that the lists allow; an empty one allows any. Engines take minutes to build, so need asking."""
+    """Every variant of a model that the three lists allow. An empty list allows the defaults."""
     for name in backends:
-        require_choice("a backend", name, tuple(BACKENDS.values()))
+        require_choice("a backend", name, BACKENDS)
     for name in precisions:
         require_choice("a precision", name, PRECISIONS)
-    own = BACKENDS[model.suffix.lower()]
-    usable = {own, "onnxruntime", "tensorrt"} if own != "tensorrt" else {own}
-    found = [
-        Variant(backend, device, precision)
-        for backend in dict.fromkeys(backends) or sorted(usable - {"tensorrt"} | {own})
-        for device in _device_names(devices)
-        if backend in usable and (offered := _PRECISIONS.get((backend, device.partition(":")[0])))
-        for precision in (offered if info.convertible else [info.precision])
-        if precision in precisions or not precisions
-    ]
+    device_names = list(_device_names(devices))
+    found = []
+    for backend in _backends_for(format_of(model), backends):
+        for device in device_names:
+            offered = _PRECISIONS.get((backend, parse_device(device).kind), ())
+            if offered and not info.convertible:
+                offered = (info.precision,)
+            wanted = [precision for precision in offered if precision in precisions or not precisions]
+            found += [Variant(backend, device, precision) for precision in wanted]
     if not found:
         raise InputError(
             f"{model.name} cannot be served with these backends, devices and precisions here. pytorch needs "
@@ -66,42 +72,65 @@ def list_variants(
     return found
 
 
-class Maker:
-    """Exports variants into a folder. A checkpoint is traced once."""
+class VariantExporter:
+    """Exports the variants of one model into a folder. A checkpoint is traced once."""
 
     def __init__(self, model: Path, info: ModelInfo, crops: Sequence[ImageInput], folder: Path) -> None:
-        self._model, self._info, self._crops, self._folder = model, info, crops, folder
+        self._model = model
+        self._info = info
+        self._crops = crops
+        self._folder = folder
 
     def file_for(self, variant: Variant) -> Path:
+        """The model's own file if that serves as this variant, or else its export, made on first need."""
+        from vreid_infer.export.convert import export
+
         if self._is_the_model(variant):
             return self._model
-        out = self._folder / f"{variant}{variant.suffix}".replace(":", "")
+        out = self._folder / f"{variant}{variant.format.suffix}".replace(":", "")
         if not out.exists():
-            plain = Variant("onnxruntime", "cpu", "fp32")
-            source = self.file_for(plain) if self._info.convertible and variant != plain else self._model
-            target, precision, device = variant.target, variant.precision, variant.device
-            export(source, out, target=target, precision=precision, crops=self._crops, device=device)
+            starts_from_plain = self._info.convertible and variant != _PLAIN
+            export(
+                self.file_for(_PLAIN) if starts_from_plain else self._model,
+                out,
+                target=variant.target,
+                precision=variant.precision,
+                crops=self._crops,
+                device=variant.device,
+            )
         return out
 
-    def export_command(self, variant: Variant, model: str) -> str | None:
-        """How a user makes this variant, unless the model serves as it is."""
+    def export_command(self, variant: Variant, model_name: str) -> str | None:
+        """The command by which a user makes this variant, or None if the model serves as it is."""
         if self._is_the_model(variant):
             return None
-        words = [
-            "vreid export",
-            model and shlex.quote(model),
-            f"-o best{variant.suffix}",
-            f"--precision {variant.precision}",
-        ]
-        words += ["--target tensorrt"] * (variant.target == "tensorrt" and variant.backend == "onnxruntime")
-        words += ["--calibration DATA"] * (variant.precision == "int8" and self._info.convertible)
-        return " ".join(filter(None, words))
+        words = ["vreid", "export"]
+        if model_name:
+            words.append(model_name)
+        words += ["-o", f"best{variant.format.suffix}", "--precision", variant.precision]
+        if variant.format is ONNX and variant.target == "tensorrt":
+            words += ["--target", "tensorrt"]
+        if variant.precision == "int8" and self._info.convertible:
+            words += ["--calibration", "DATA"]
+        return shlex.join(words)
 
     def _is_the_model(self, variant: Variant) -> bool:
-        if variant.suffix != self._model.suffix.lower():
+        if variant.format is not format_of(self._model):
             return False
-        plain = (variant.device, variant.precision) == ("cpu", "fp32")
-        return plain or variant.backend == "pytorch" or not self._info.convertible
+        is_plain = (variant.device, variant.precision) == (_PLAIN.device, _PLAIN.precision)
+        return is_plain or variant.format is CHECKPOINT or not self._info.convertible
+
+
+def _backends_for(own: Format, asked: Sequence[str]) -> list[str]:
+    """Those that run this format or an export of it. Engines take minutes to build, so need asking."""
+    if own is ENGINE:
+        default = possible = set(own.backends)
+    else:
+        default = {*own.backends, *ONNX.backends}
+        possible = {*default, *ENGINE.backends}
+    if not asked:
+        return sorted(default)
+    return [backend for backend in dict.fromkeys(asked) if backend in possible]
 
 
 def _device_names(devices: Sequence[str]) -> Iterator[str]:

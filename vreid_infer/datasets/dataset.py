@@ -7,18 +7,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vreid_infer.retrieval.metrics import AveragePrecision, Metrics, average, evaluate
 from vreid_infer.support.arrays import Vectors
 from vreid_infer.support.errors import InputError
 
 HELD_OUT_SHARE = 0.1
+MIN_HELD_OUT = 2  # vehicles; as many again must remain to train on
 SAME_CAMERA_RULE = "a vehicle's images from the query's own camera are ignored"
 SAME_FILE_RULE = "a query does not match its own file"
 
 
 @dataclass(frozen=True, slots=True)
 class Sample:
+    """One labelled image: its file, the id of its vehicle, and its camera if that is known."""
+
     path: Path
     vehicle: str
     camera: str | None = None
@@ -26,16 +30,30 @@ class Sample:
 
 @dataclass(frozen=True)
 class Dataset:
+    """Labelled images, as `read_dataset` finds them. No image is opened until it is embedded.
+
+    Attributes:
+        train: The images to train on.
+        query: The images to search for.
+        gallery: The images to search among.
+        unsplit: The images for which the source names no split, such as a folder's.
+        name: What a report calls the queries and the gallery.
+        draws: If not 0, `query` is the whole test set, and this many galleries are drawn from it.
+
+    Example:
+        metrics = read_dataset("manifest.csv").for_evaluation().score(Embedder().embed)
+    """
+
     train: Sequence[Sample] = ()
     query: Sequence[Sample] = ()
     gallery: Sequence[Sample] = ()
-    unsplit: Sequence[Sample] = ()  # images for which the source names no split
+    unsplit: Sequence[Sample] = ()
     name: str = "the listed queries and gallery"
-    draws: int = 0  # if not 0, `query` is the whole test set, and this many galleries are drawn from it
+    draws: int = 0
 
     @property
     def protocol(self) -> str:
-        """The scoring rule, in words."""
+        """The rule by which `score` pairs queries with gallery images, in words."""
         if self.draws:
             return (
                 f"{self.name}: one random gallery image a vehicle, the rest query; mean of {self.draws} draws"
@@ -43,21 +61,29 @@ class Dataset:
         return f"{self.name}: {SAME_CAMERA_RULE if self._has_cameras() else SAME_FILE_RULE}"
 
     def samples(self) -> list[Sample]:
+        """The images of every split, in one list."""
         return [*self.train, *self.query, *self.gallery, *self.unsplit]
 
     def for_training(self) -> "Dataset":
-        """With queries to validate on. If none are named, a fixed tenth of the vehicles is held out."""
+        """A copy that trains on the unsplit images too, and has queries to validate on.
+
+        If none are named, a fixed tenth of the vehicles is held out. A missing file is an error.
+        """
         _require_files(self.samples())
         train = [*self.train, *self.unsplit]
         matchable = sorted(name for name, seen in by_vehicle(train).items() if len(seen) > 1)
-        if self.query or len(matchable) < 4:
+        if self.query or len(matchable) < 2 * MIN_HELD_OUT:
             return replace(self, train=train, unsplit=())
-        held = set(random.Random(0).sample(matchable, max(2, round(HELD_OUT_SHARE * len(matchable)))))
-        tests = _first_images_as_queries(sample for sample in train if sample.vehicle in held)
-        return replace(tests, train=[sample for sample in train if sample.vehicle not in held])
+        count = max(MIN_HELD_OUT, round(HELD_OUT_SHARE * len(matchable)))
+        held_out = set(random.Random(0).sample(matchable, count))
+        validation = _first_images_as_queries(sample for sample in train if sample.vehicle in held_out)
+        return replace(validation, train=[sample for sample in train if sample.vehicle not in held_out])
 
     def for_evaluation(self) -> "Dataset":
-        """With queries and a gallery. If none are named, each vehicle's first image is its query."""
+        """The data set with queries and a gallery, ready for `score`.
+
+        If none are named, each vehicle's first image is its query. A missing file is an error.
+        """
         data = self if self.query else _first_images_as_queries(self.unsplit)
         if not data.query:
             raise InputError(
@@ -67,44 +93,52 @@ class Dataset:
         _require_files([*data.query, *data.gallery])
         return data
 
+    def score(self, embed: Callable[[list[Path]], Vectors]) -> Metrics:
+        """Measure mAP and Rank-k of a function from N paths to (N, D) vectors, such as `Embedder.embed`."""
+        return self.evaluate(*self.embed(embed))
+
     def embed(self, embed: Callable[[list[Path]], Vectors]) -> tuple[Vectors, Vectors]:
-        """The queries' and the gallery's vectors. A file on both sides is embedded once."""
+        """The (Q, D) query and (G, D) gallery vectors from `embed`. A file on both sides is embedded once."""
         files = [sample.path for sample in self.gallery]
         rows = {path: row for row, path in enumerate(files)}
         for sample in self.query:
-            if rows.setdefault(sample.path, len(files)) == len(files):
+            if sample.path not in rows:
+                rows[sample.path] = len(files)
                 files.append(sample.path)
         vectors = embed(files)
-        return vectors[[rows[sample.path] for sample in self.query]], vectors[: len(self.gallery)]
+        query_rows = [rows[sample.path] for sample in self.query]
+        return vectors[query_rows], vectors[: len(self.gallery)]
 
     def evaluate(
         self, query: Vectors, gallery: Vectors, ap: AveragePrecision = "mean", rerank: bool = False
     ) -> Metrics:
-        """Score those vectors by this data set's protocol."""
-        ids = [np.array([sample.vehicle for sample in side]) for side in (self.query, self.gallery)]
+        """Score the (Q, D) query and (G, D) gallery vectors of `embed` by this data set's protocol."""
+        query_ids = np.array([sample.vehicle for sample in self.query])
+        gallery_ids = np.array([sample.vehicle for sample in self.gallery])
         if not self.draws:
-            return evaluate(query, gallery, ids[0], ids[1], *self.cameras(), ap, rerank=rerank)
-        draws = (self.drawn(seed) for seed in range(self.draws))
-        return average(
-            [evaluate(query[~g], query[g], ids[0][~g], ids[0][g], ap=ap, rerank=rerank) for g in draws]
-        )
-
-    def score(self, embed: Callable[[list[Path]], Vectors]) -> Metrics:
-        return self.evaluate(*self.embed(embed))
+            return evaluate(query, gallery, query_ids, gallery_ids, *self.cameras(), ap, rerank=rerank)
+        results = []
+        for seed in range(self.draws):
+            drawn = self.drawn(seed)
+            sides = query[~drawn], query[drawn], query_ids[~drawn], query_ids[drawn]
+            results.append(evaluate(*sides, ap=ap, rerank=rerank))
+        return average(results)
 
     def cameras(self) -> tuple[list[int], list[int]]:
-        """Numbers for the queries' and the gallery's cameras. Where there are none, each file is its own."""
-        real, numbers = self._has_cameras(), dict[object, int]()
-        query, gallery = (
-            [numbers.setdefault((real and sample.camera) or sample.path, len(numbers)) for sample in side]
-            for side in (self.query, self.gallery)
-        )
-        return query, gallery
+        """A camera number for each query and each gallery image. Without a camera, each file is its own."""
+        has_cameras = self._has_cameras()
+        numbers: dict[object, int] = {}
 
-    def drawn(self, seed: int) -> np.typing.NDArray[np.bool_]:
-        """Which test images make up the gallery of one draw: one for each vehicle."""
+        def number_of(sample: Sample) -> int:
+            camera = sample.camera if has_cameras and sample.camera else sample.path
+            return numbers.setdefault(camera, len(numbers))
+
+        return list(map(number_of, self.query)), list(map(number_of, self.gallery))
+
+    def drawn(self, seed: int) -> NDArray[np.bool_]:
+        """A mask over `query` of the images that make up the gallery of one draw: one for each vehicle."""
         order = np.random.default_rng(seed).permutation(len(self.query))
-        firsts = np.unique([self.query[n].vehicle for n in order.tolist()], return_index=True)[1]
+        _, firsts = np.unique([self.query[n].vehicle for n in order.tolist()], return_index=True)
         return np.isin(np.arange(len(order)), order[firsts])
 
     def _has_cameras(self) -> bool:
@@ -113,6 +147,7 @@ class Dataset:
 
 
 def by_vehicle(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
+    """The samples of each vehicle id, in the order given."""
     groups = defaultdict(list)
     for sample in samples:
         groups[sample.vehicle].append(sample)
@@ -120,7 +155,8 @@ def by_vehicle(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
 
 
 def _first_images_as_queries(samples: Iterable[Sample]) -> Dataset:
-    query, gallery = [], []
+    query = []
+    gallery = []
     for seen in by_vehicle(samples).values():
         seen.sort(key=lambda sample: sample.path)
         if len(seen) > 1:

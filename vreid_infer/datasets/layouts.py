@@ -5,7 +5,7 @@ from pathlib import Path
 from vreid_infer.datasets.dataset import Dataset, Sample
 from vreid_infer.datasets.manifest import read_manifest
 from vreid_infer.datasets.public_sets import read_benchmark
-from vreid_infer.pixels.images import find_images
+from vreid_infer.pixels.folders import find_images
 from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import PathLike
 
@@ -13,9 +13,16 @@ MANIFEST_NAME = "manifest.csv"
 
 
 def read_dataset(source: PathLike, subset: str | None = None) -> Dataset:
-    """Read a manifest, a folder that holds manifest.csv, a public benchmark, or a folder of vehicle folders.
+    """List labelled images, whichever way they are laid out. No image is opened.
 
-    `subset` chooses among a benchmark's test sets.
+    Args:
+        source: A CSV manifest with the columns path and id, and optionally camera and split; a folder that
+            holds one as manifest.csv; a public benchmark as its owners ship it; or a folder with one
+            sub-folder for each vehicle.
+        subset: Which of a benchmark's test sets to read, such as "1600" or "large". By default, the smallest.
+
+    Returns:
+        A `Dataset`, whose `train`, `query`, `gallery` and `unsplit` list a `Sample` for each image.
     """
     return read_listed(Path(source), subset) or _read_vehicle_folders(Path(source))
 

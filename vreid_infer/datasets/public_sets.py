@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from vreid_infer.datasets.dataset import Dataset, Sample
-from vreid_infer.pixels.images import find_images
+from vreid_infer.pixels.folders import find_images
 from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import read_text
 
@@ -37,7 +37,8 @@ def read_benchmark(root: Path, subset: str | None) -> Dataset | None:
 
 def _veri(root: Path, subset: str | None) -> Dataset:
     def split(name: str) -> list[Sample]:
-        folder, listing = root / f"image_{name}", root / f"name_{name}.txt"
+        folder = root / f"image_{name}"
+        listing = root / f"name_{name}.txt"
         if listing.is_file():  # preferred, because only a list can show that an image is missing
             paths = [folder / file for (file,) in _lines(listing, 1)]
         else:
@@ -56,21 +57,19 @@ def _veri(root: Path, subset: str | None) -> Dataset:
 
 
 def _vric(root: Path, subset: str | None) -> Dataset:
+    def split(name: str) -> list[Sample]:
+        rows = _lines(root / f"vric_{name}.txt", 3)
+        return [Sample(root / f"{name}_images" / file, vehicle, camera) for file, vehicle, camera in rows]
+
     _choose(root, subset, ())
-    train, query, gallery = (
-        [
-            Sample(root / f"{name}_images" / file, *rest)
-            for file, *rest in _lines(root / f"vric_{name}.txt", 3)
-        ]
-        for name in ("train", "probe", "gallery")
-    )
-    return Dataset(train, query, gallery, name="VRIC")
+    return Dataset(split("train"), split("probe"), split("gallery"), name="VRIC")
 
 
 def _vehicle_id(root: Path, subset: str | None) -> Dataset:
     size = _choose(root, subset, ("800", "1600", "2400"))
     lists = root / "train_test_split"
-    train, test = (_stems(root, lists / name) for name in ("train_list.txt", f"test_list_{size}.txt"))
+    train = _stems(root, lists / "train_list.txt")
+    test = _stems(root, lists / f"test_list_{size}.txt")
     return Dataset(train, test, name=f"VehicleID-{size}", draws=10)
 
 
@@ -80,8 +79,9 @@ def _pku_vd(root: Path, subset: str | None) -> Dataset:
     lists = sorted((root / "query_ref").glob("*_set.txt"))
     others = [path for path in lists if path.name not in ("small_set.txt", "large_set.txt")]
     gallery = others[0] if size == "medium" and len(others) == 1 else root / "query_ref" / f"{size}_set.txt"
-    files = root / "train_test" / "trainlist.txt", root / "query_ref" / "querylist.txt", gallery
-    train, query, items = (_stems(root, file) for file in files)
+    train = _stems(root, root / "train_test" / "trainlist.txt")
+    query = _stems(root, root / "query_ref" / "querylist.txt")
+    items = _stems(root, gallery)
     return Dataset(train, query, items, name=f"PKU-VD {root.resolve().name} {size}")
 
 

@@ -15,6 +15,8 @@ MAX_NUMBER = 1e15  # beyond it, floats would merge neighbouring ids
 
 
 class Sighting(NamedTuple):
+    """A track's box in one frame."""
+
     frame: int  # from 0
     box: tuple[float, float, float, float]  # x1, y1, x2, y2
 
@@ -23,7 +25,8 @@ def read_tracks(file: Path, first_frame: int = 1) -> dict[int, list[Sighting]]:
     """Each track's boxes in frame order. `first_frame` is the file's number for the first frame."""
     tracks: dict[int, dict[int, Sighting]] = defaultdict(dict)
     for number, line in enumerate(read_text(file).splitlines(), 1):
-        where, cells = f"{file}, line {number}", _cells(line)
+        where = f"{file}, line {number}"
+        cells = _cells(line)
         if not any(cells) or not (tracks or re.match(r"[-+\d]", cells[0])):
             continue  # an empty row, a title or a header
         try:

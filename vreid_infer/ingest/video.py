@@ -2,18 +2,20 @@
 
 import os
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from vreid_infer.embedder import Embedder
-from vreid_infer.ingest.indexing import Outcome, stamp_of
 from vreid_infer.ingest.tracks import Sighting, read_tracks
+from vreid_infer.ingest.update import IndexCounts, Progress, stamp_of
 from vreid_infer.pixels.boxes import crop_boxes
-from vreid_infer.pixels.images import ImageError, thumbnail
+from vreid_infer.pixels.images import ImageError, load, rgb_view, thumbnail
 from vreid_infer.retrieval.gallery import Gallery
 from vreid_infer.support.arrays import Pixels
 from vreid_infer.support.errors import InputError
@@ -22,7 +24,11 @@ CROPS_PER_TRACK = 16
 
 
 class Footage:
-    """A video and its tracks, both checked. By default it ends at its file's modification time."""
+    """A video and its tracks, both checked.
+
+    `camera` is by default the video's name. `start` is in POSIX seconds; by default the video ends at its
+    file's modification time. `first_frame` is the track file's number for the first frame.
+    """
 
     def __init__(
         self,
@@ -32,17 +38,22 @@ class Footage:
         start: float | None = None,
         first_frame: int = 1,
     ) -> None:
-        self.video, self.tracks_file, self.camera = video, tracks_file, camera or video.stem
-        self.tracks, self.path = read_tracks(tracks_file, first_frame), os.path.abspath(video)
+        self.video = video
+        self.path = os.path.abspath(video)
+        self.tracks_file = tracks_file
+        self.tracks = read_tracks(tracks_file, first_frame)
+        self.camera = camera or video.stem
         self.stamp = (
             f"{stamp_of(video.stat())} {stamp_of(tracks_file.stat())} {self.camera} {start} {first_frame}"
         )
         with self.opened() as capture:
-            self.rate, frames = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
-        self.start = video.stat().st_mtime - frames / self.rate if start is None else start
+            self.rate = capture.get(cv2.CAP_PROP_FPS)
+            seconds = capture.get(cv2.CAP_PROP_FRAME_COUNT) / self.rate
+        self.start = video.stat().st_mtime - seconds if start is None else start
 
     @contextmanager
     def opened(self) -> Iterator[cv2.VideoCapture]:
+        """Yield the video, ready to read its first frame."""
         capture = cv2.VideoCapture(self.path)
         try:
             if not capture.isOpened() or not capture.get(cv2.CAP_PROP_FPS) > 0:
@@ -51,81 +62,101 @@ class Footage:
         finally:
             capture.release()
 
+    def key_of(self, track: int) -> str:
+        """A track's key in a gallery."""
+        return f"{self.path}#{track}"
+
+    def time_of(self, track: int) -> float:
+        """When a track is first seen, in POSIX seconds."""
+        return self.start + self.tracks[track][0].frame / self.rate
+
+
+@dataclass
+class _PooledTrack:
+    vector: NDArray[np.float64]  # the weighted sum so far
+    largest_area: int = 0
+    picture: bytes = b""  # of the largest crop
+
 
 def index_video(
-    gallery: Gallery,
-    embedder: Embedder,
-    footage: Footage,
-    progress: Callable[[int], object] = lambda count: None,
-) -> Outcome:
+    gallery: Gallery, embedder: Embedder, footage: Footage, progress: Progress = lambda count: None
+) -> IndexCounts:
     """Store each track as PATH#ID, replacing what an earlier run stored for this video."""
-    path, tracks, stamp = footage.path, footage.tracks, footage.stamp
-    earlier = {item.key: item.stamp for item in gallery.items() if item.key.rpartition("#")[0] == path}
-    if set(earlier.values()) == {stamp}:
-        return Outcome(unchanged=len(earlier))
+    earlier = [item for item in gallery.items() if item.key.rpartition("#")[0] == footage.path]
+    if {item.stamp for item in earlier} == {footage.stamp}:
+        return IndexCounts(unchanged=len(earlier))
+
     with footage.opened() as capture:
-        sums, pictures = _pool(embedder, _crops(capture, tracks, footage.video, progress))
-    if not sums:
+        pooled = _pool(embedder, _crops(capture, footage, progress))
+    if not pooled:
         raise InputError(
             f"{footage.tracks_file}: none of its boxes lies inside the frames of {footage.video}"
         )
-    keys = {track: f"{path}#{track}" for track in tracks if track in sums}
-    times = [footage.start + tracks[track][0].frame / footage.rate for track in keys]
-    vectors, thumbnails = [sums[track] for track in keys], [pictures[track] for track in keys]
+
+    seen = [track for track in footage.tracks if track in pooled]
+    keys = [footage.key_of(track) for track in seen]
     gallery.add(
-        vectors, keys.values(), footage.camera, times, stamps=stamp, thumbnails=thumbnails, replace=True
+        [pooled[track].vector for track in seen],
+        keys,
+        cameras=footage.camera,
+        times=[footage.time_of(track) for track in seen],
+        stamps=footage.stamp,
+        thumbnails=[pooled[track].picture for track in seen],
+        replace=True,
     )
-    gallery.remove(earlier.keys() - keys.values())  # last, so that a failed add loses nothing
-    replaced = len(earlier.keys() & keys.values())
-    outside = [Path(f"{path}#{track}") for track in tracks if track not in sums]
-    return Outcome(len(keys) - replaced, replaced, 0, outside)
+    earlier_keys = {item.key for item in earlier}
+    gallery.remove(earlier_keys.difference(keys))  # last, so that a failed add loses nothing
+
+    replaced = len(earlier_keys.intersection(keys))
+    outside = [Path(footage.key_of(track)) for track in footage.tracks if track not in pooled]
+    return IndexCounts(added=len(keys) - replaced, replaced=replaced, unreadable=outside)
 
 
-def _crops(
-    capture: cv2.VideoCapture,
-    tracks: dict[int, list[Sighting]],
-    video: Path,
-    progress: Callable[[int], object],
-) -> Iterator[tuple[int, Pixels]]:
-    """Evenly spread crops of each track, in frame order. Other frames are never converted to pixels."""
-    wanted = defaultdict(list)
-    for track, seen in tracks.items():
-        for n in np.linspace(0, len(seen) - 1, min(len(seen), CROPS_PER_TRACK)).round().astype(int).tolist():
-            wanted[seen[n].frame].append((track, seen[n].box))
-    for number in range(max(wanted) + 1):
+def _crops(capture: cv2.VideoCapture, footage: Footage, progress: Progress) -> Iterator[tuple[int, Pixels]]:
+    """Evenly spread RGB crops of each track, in frame order. Other frames are never converted to pixels."""
+    wanted: dict[int, dict[int, Sighting]] = defaultdict(dict)  # by frame, then by track
+    for track, sightings in footage.tracks.items():
+        for sighting in _evenly_spread(sightings):
+            wanted[sighting.frame][track] = sighting
+
+    frames_needed = max(wanted) + 1
+    for number in range(frames_needed):
         if not capture.grab():
             raise InputError(
-                f"{video}: ends after {number} frames, but its tracks need {max(wanted) + 1}. "
+                f"{footage.video}: ends after {number} frames, but its tracks need {frames_needed}. "
                 "Check that they belong together, and that the video is whole."
             )
         if number in wanted:
-            owners, boxes = zip(*wanted[number], strict=True)
-            crops = crop_boxes(np.asarray(capture.retrieve()[1], np.uint8), boxes)
-            yield from (
-                (t, crop) for t, crop in zip(owners, crops, strict=True) if not isinstance(crop, ImageError)
-            )
+            frame = load(rgb_view(capture.retrieve()[1], "bgr"))
+            crops = crop_boxes(frame, [sighting.box for sighting in wanted[number].values()])
+            for track, crop in zip(wanted[number], crops, strict=True):
+                if not isinstance(crop, ImageError):
+                    yield track, crop
         progress(1)
 
 
-def _pool(
-    embedder: Embedder, crops: Iterator[tuple[int, Pixels]]
-) -> tuple[dict[int, np.typing.NDArray[np.float64]], dict[int, bytes]]:
+def _evenly_spread(sightings: list[Sighting]) -> list[Sighting]:
+    places = np.linspace(0, len(sightings) - 1, min(len(sightings), CROPS_PER_TRACK))
+    return [sightings[round(place)] for place in places.tolist()]
+
+
+def _pool(embedder: Embedder, crops: Iterator[tuple[int, Pixels]]) -> dict[int, _PooledTrack]:
     """Each track's sum of vectors, weighted by size to discount slivers, and its largest crop."""
-    waiting: deque[tuple[int, int]] = deque()
-    sums: dict[int, np.typing.NDArray[np.float64]] = defaultdict(lambda: np.zeros(embedder.info.dim))
-    largest: dict[int, int] = defaultdict(int)
-    pictures = {}
+    pooled: dict[int, _PooledTrack] = defaultdict(lambda: _PooledTrack(np.zeros(embedder.info.dim)))
+    being_embedded: deque[tuple[_PooledTrack, int]] = deque()
 
     def feed() -> Iterator[Pixels]:  # runs on this thread while the embedder's lanes work
-        for track, crop in crops:
+        for number, crop in crops:
+            track = pooled[number]
             area = crop.shape[0] * crop.shape[1]
-            if area > largest[track]:
-                largest[track], pictures[track] = area, thumbnail(crop)
-            waiting.append((track, area))
+            if area > track.largest_area:
+                track.largest_area = area
+                track.picture = thumbnail(crop)
+            being_embedded.append((track, area))
             yield crop
 
-    for block in embedder.embed_stream(feed()):
+    for block in embedder.embed_stream(feed(), color="rgb"):
         for vector in block:
-            track, area = waiting.popleft()
-            sums[track] += area**0.5 * vector
-    return sums, pictures
+            track, area = being_embedded.popleft()
+            track.vector += area**0.5 * vector
+    return pooled

@@ -1,4 +1,4 @@
-"""Which score means "the same vehicle", for a gallery of any size.
+"""Which score means "the same vehicle", for a gallery of any size. Models and galleries both store one.
 
 Each item is one more chance of a false match, so the threshold rises with the gallery. A
 calibration keeps the upper tail of the scores of different vehicles, and search reads it there.
@@ -16,18 +16,31 @@ from vreid_infer.support.errors import InputError
 
 MIN_PAIRS = 1000
 MIN_ABOVE = 10  # pairs that must lie above a score for their share to count as measured
-TAIL_PAIRS, POINTS = 100, 32
+POINTS = 32  # at which the distribution is kept
+TAIL_PAIRS = 100  # the highest scores, from which rarer ones are extrapolated
+MAX_SCORE = 0.9999  # keeps atanh finite
 
 
 @dataclass(frozen=True)
 class Calibration:
-    false_match_rate: float  # the chance that a search for an absent vehicle finds a match
-    shares: tuple[float, ...]  # of wrong pairs, falling,
-    scores: tuple[float, ...]  # that score above these
-    tail: float  # beyond them, atanh(score) rises by this for each factor e in the share
+    """The cosines of different vehicles, from which `Gallery.search` derives its "no match" threshold.
+
+    Make one with `Calibration.fit(evaluate(...).wrong, 0.01)`, and store it with `Gallery.calibrate`.
+
+    Attributes:
+        false_match_rate: The chance that a search for an absent vehicle finds a match.
+        shares: Falling shares of the pairs of different vehicles.
+        scores: The cosine that each of those shares exceeds.
+        tail: Beyond the last share, how much atanh(score) rises each time the share falls by a factor of e.
+    """
+
+    false_match_rate: float
+    shares: tuple[float, ...]
+    scores: tuple[float, ...]
+    tail: float
 
     def __post_init__(self) -> None:
-        require_number("the false-match rate", self.false_match_rate, 1e-12, 1 - 1e-12)
+        _require_rate(self.false_match_rate)
         require_number("the tail", self.tail, -1e-9, 100)
         for share, score in zip(self.shares, self.scores, strict=True):
             require_number("a share", share, 1e-30, 1 + 1e-9)
@@ -36,41 +49,54 @@ class Calibration:
             raise InputError("expected falling shares with rising scores")
 
     @classmethod
-    def from_fields(cls, fields: dict[str, Any]) -> "Calibration":
+    def from_fields(cls, stored: dict[str, Any]) -> "Calibration":
+        """Build one from the JSON object that a model record or a gallery stores."""
         return cls(
-            fields["false_match_rate"], tuple(fields["shares"]), tuple(fields["scores"]), fields["tail"]
+            stored["false_match_rate"], tuple(stored["shares"]), tuple(stored["scores"]), stored["tail"]
         )
 
     @classmethod
     def fit(cls, wrong: Indices, false_match_rate: float) -> "Calibration":
-        """From `Metrics.wrong`, the score histogram of pairs of different vehicles."""
-        if not 0 < false_match_rate < 1:
-            raise InputError(
-                f"expected a false-match rate between 0 and 1, such as 0.01, got {false_match_rate}"
-            )
-        if (pairs := int(wrong.sum())) < MIN_PAIRS:
+        """Calibrate on the scores of at least 1,000 pairs of different vehicles.
+
+        Args:
+            wrong: `Metrics.wrong`, which counts those pairs in equal bins of their cosine from -1 to 1.
+            false_match_rate: The accepted chance that a search for an absent vehicle finds a match.
+        """
+        _require_rate(false_match_rate)
+        pairs = int(wrong.sum())
+        if pairs < MIN_PAIRS:
             raise InputError(
                 f"expected {MIN_PAIRS} pairs of different vehicles, got {pairs}. Label more vehicles."
             )
-        tops = 1 - 2 * np.arange(len(wrong)) / len(wrong)  # each bin's upper edge, from the best down
-        above = wrong[::-1].cumsum()
+        # Both run from the best bin down.
+        upper_edges = 1 - 2 * np.arange(len(wrong)) / len(wrong)
+        pairs_so_far = wrong[::-1].cumsum()
+
         counts = np.geomspace(pairs, MIN_ABOVE, POINTS)
-        scores = tops[np.searchsorted(above, np.minimum(counts, pairs))]
-        best = np.arctanh(tops[np.searchsorted(above, np.arange(1, TAIL_PAIRS + 1))].clip(-0.9999, 0.9999))
-        tail = float((best[:-1] - best[-1]).mean())
-        return cls(false_match_rate, tuple((counts / pairs).tolist()), tuple(scores.tolist()), tail)
+        scores = upper_edges[np.searchsorted(pairs_so_far, np.minimum(counts, pairs))]
+
+        highest = upper_edges[np.searchsorted(pairs_so_far, np.arange(1, TAIL_PAIRS + 1))]
+        stretched = np.arctanh(highest.clip(-MAX_SCORE, MAX_SCORE))
+        mean_excess = float((stretched[:-1] - stretched[-1]).mean())
+        return cls(false_match_rate, tuple((counts / pairs).tolist()), tuple(scores.tolist()), mean_excess)
 
     def threshold(self, gallery_size: int) -> float:
-        share = self._share(gallery_size)
+        """The lowest cosine that counts as a match, in a search among this many items."""
+        share = self._allowed_share(gallery_size)
         if not self.extrapolates(gallery_size):
             return float(np.interp(-math.log(share), -np.log(self.shares), self.scores))
-        return math.tanh(
-            math.atanh(min(self.scores[-1], 0.9999)) + self.tail * math.log(self.shares[-1] / share)
-        )
+        last_measured = math.atanh(min(self.scores[-1], MAX_SCORE))
+        return math.tanh(last_measured + self.tail * math.log(self.shares[-1] / share))
 
     def extrapolates(self, gallery_size: int) -> bool:
-        """Whether this size needs a rarer score than the calibration data could show."""
-        return self._share(gallery_size) < self.shares[-1]
+        """Whether a search among this many items needs a rarer score than the calibration data could show."""
+        return self._allowed_share(gallery_size) < self.shares[-1]
 
-    def _share(self, gallery_size: int) -> float:
+    def _allowed_share(self, gallery_size: int) -> float:
+        """The share s of wrong pairs that may pass: (1 - s) ** gallery_size = 1 - false_match_rate."""
         return -math.expm1(math.log1p(-self.false_match_rate) / max(1, gallery_size))
+
+
+def _require_rate(rate: float) -> None:
+    require_number("the false-match rate, such as 0.01,", rate, 1e-12, 1 - 1e-12)

@@ -7,7 +7,8 @@ import numpy as np
 from vreid_infer.support.arrays import Pixels, Vectors
 
 Triple = tuple[float, float, float]
-IMAGENET_MEAN, IMAGENET_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+IMAGENET_MEAN = (123.675, 116.28, 103.53)
+IMAGENET_STD = (58.395, 57.12, 57.375)
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class Convention:
     def feed(self, batch: Pixels) -> Vectors:
         """The (N, 3, H, W) input for an (N, H, W, 3) RGB batch."""
         planes = (batch[..., ::-1] if self.bgr else batch).transpose(0, 3, 1, 2)
-        mean, std = (np.array(values, np.float32)[:, None, None] for values in (self.mean, self.std))
+        mean = np.array(self.mean, np.float32).reshape(3, 1, 1)
+        std = np.array(self.std, np.float32).reshape(3, 1, 1)
         return np.ascontiguousarray((planes - mean) / std, np.float32)
 
 

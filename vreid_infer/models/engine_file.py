@@ -27,6 +27,8 @@ class Platform:
 
 @dataclass(frozen=True)
 class Engine:
+    """A TensorRT plan, with what is needed to run it."""
+
     plan: bytes
     info: ModelInfo
     platform: Platform
@@ -34,6 +36,7 @@ class Engine:
 
 
 def write_engine(engine: Engine, path: Path) -> None:
+    """Write the plan to `path`, and its record beside it. Neither is replaced until both are on the disk."""
     record = {
         **engine.info.to_metadata(),
         "platform": asdict(engine.platform),
@@ -44,6 +47,7 @@ def write_engine(engine: Engine, path: Path) -> None:
 
 
 def read_engine(path: Path) -> Engine:
+    """Read a plan and its record, and check that they belong together. It needs no TensorRT."""
     companion = _companion(path)
     if not companion.is_file():
         raise FileNotFoundError(
@@ -51,12 +55,15 @@ def read_engine(path: Path) -> Engine:
         )
     try:
         record = json.loads(read_text(companion))
-        metadata, checksum = {METADATA_KEY: record[METADATA_KEY]}, record["sha256"]
-        platform, max_batch = Platform(**record["platform"]), record["max_batch"]
+        metadata = {METADATA_KEY: record[METADATA_KEY]}
+        checksum = record["sha256"]
+        platform = Platform(**record["platform"])
+        max_batch = record["max_batch"]
         require_number("max_batch", max_batch, 1, MAX_BATCH, whole=True)
     except BAD_RECORD as error:
         raise InputError(f"{companion}: damaged ({error}). {REBUILD}") from error
-    info, plan = ModelInfo.from_metadata(metadata, companion), path.read_bytes()
+    info = ModelInfo.from_metadata(metadata, companion)
+    plan = path.read_bytes()
     if hashlib.sha256(plan).hexdigest() != checksum:
         raise InputError(f"{path}: damaged, or not the engine that {companion.name} describes. {REBUILD}")
     return Engine(plan, info, platform, max_batch)

@@ -13,64 +13,103 @@ from vreid_infer.support.errors import InputError
 
 FORMAT_VERSION = 1
 METADATA_KEY = "vreid_infer"
-INPUT, OUTPUT = "images", "vectors"  # in ONNX graphs and engines
+
+# The names of tensors in ONNX graphs and engines.
+INPUT = "images"
+OUTPUT = "vectors"
 VIEW_PREFIX = "view:"  # marks the inner tensors that `vreid explain` draws
+
 RESIZE_FILTERS = "bilinear", "bicubic", "opencv"
 PRECISIONS = "fp32", "fp16", "int8"
-MIN_SIZE, MAX_SIZE, MAX_BATCH = 32, 2048, 1024
-_KINDS = {
-    str: ("architecture", "fingerprint"),
-    bool: ("retinex_in_graph", "plugin"),
-    dict: ("options", "provenance"),
+MIN_SIZE = 32
+MAX_SIZE = 2048
+MAX_BATCH = 1024
+
+_FIELD_TYPES = {
+    "architecture": str,
+    "fingerprint": str,
+    "retinex_in_graph": bool,
+    "plugin": bool,
+    "options": dict,
+    "provenance": dict,
 }
 
 
 @dataclass(frozen=True)
 class Retinex:
-    """Settings of the illumination correction; docs/preprocessing.md has the formula."""
+    """Settings of the illumination correction, which divides each pixel by an estimate of its light.
 
-    sigmas: tuple[float, float, float] = (15.0, 80.0, 250.0)  # in pixels, for a side of 256
-    strength: float = 0.5  # the share of the illumination to remove
-    target: float = 128.0  # the illumination level that is left as it is
-    offset: float = 8.0  # bounds the gain in the dark
+    Attributes:
+        sigmas: The widths of the three blurs that estimate the light, in pixels for a side of 256.
+        strength: The share of the illumination to remove, from 0 to 1.
+        target: The illumination, in grey levels, that is left as it is.
+        offset: Grey levels added to the illumination, which bound the gain in the dark.
+    """
+
+    sigmas: tuple[float, float, float] = (15.0, 80.0, 250.0)
+    strength: float = 0.5
+    target: float = 128.0
+    offset: float = 8.0
 
     def __post_init__(self) -> None:
-        sigmas_fit = len(self.sigmas) == 3 and all(4 <= sigma <= 4096 for sigma in self.sigmas)
-        if not (
-            sigmas_fit and 0 <= self.strength <= 1 and 1 <= self.target <= 255 and 4 <= self.offset <= 255
-        ):
-            raise InputError(
-                "expected three sigmas of 4 to 4096, a strength of 0 to 1, a target of 1 to 255 "
-                f"and an offset of 4 to 255, got {self}"
-            )
+        if len(self.sigmas) != 3:
+            raise InputError(f"expected three sigmas, got {self.sigmas!r:.60}")
+        for sigma in self.sigmas:
+            require_number("a sigma", sigma, 4, 4096)
+        require_number("the strength", self.strength, 0, 1)
+        require_number("the target", self.target, 1, 255)
+        require_number("the offset", self.offset, 4, 255)
 
 
 @dataclass(frozen=True)
 class ModelInfo:
-    """Models take (N, size, size, 3) uint8 RGB, normalise it themselves and return unit vectors."""
+    """What a model is and how to feed it; `Embedder.info` gives one.
+
+    A model takes (N, height, size, 3) uint8 RGB, normalises it itself and returns (N, dim) unit vectors.
+
+    Attributes:
+        architecture: "sdlau", "lfasm", "fastreid" or "imported".
+        size: The input's width in pixels, and its height too unless `height` is set.
+        dim: The length of a vector.
+        retinex: The illumination correction that the model expects, if any.
+        options: The architecture's switches.
+        resize: "bilinear" or "bicubic", both Pillow's; or "opencv", bilinear without antialiasing.
+        mean: What the model subtracts from each channel, in grey levels.
+        std: What it then divides each channel by.
+        precision: "fp32", "fp16" or "int8".
+        target: The program that the graph was made for, such as "onnxruntime" or "tensorrt".
+        retinex_in_graph: Whether the graph applies `retinex` itself.
+        plugin: Whether the warp is the TensorRT plugin's node.
+        height: The input's height in pixels, for an imported model.
+        fixed_batch: The only batch size that an imported graph takes, if it takes no other.
+        fingerprint: Shared by a checkpoint and all its exports. Vectors compare only within one.
+        calibration: What a search derives its "no match" threshold from.
+        provenance: How the model was trained, or where it was imported from.
+    """
 
     architecture: str
     size: int
     dim: int
     retinex: Retinex | None
-    options: dict[str, Any] = field(default_factory=dict, hash=False)  # the architecture's switches
-    resize: str = "bilinear"  # or "bicubic", both Pillow's; or "opencv", bilinear without antialiasing
+    options: dict[str, Any] = field(default_factory=dict, hash=False)
+    resize: str = "bilinear"
     # ImageNet's, but equal across the channels, so that INT8 models take the pixels without rounding.
     mean: tuple[float, float, float] = (114.0, 114.0, 114.0)
     std: tuple[float, float, float] = (58.0, 58.0, 58.0)
     precision: str = "fp32"
-    target: str = "onnxruntime"  # or "tensorrt", or one of conventions.FLOAT_TARGETS
+    target: str = "onnxruntime"
     retinex_in_graph: bool = False
-    plugin: bool = False  # the warp is the TensorRT plugin's node
-    height: int | None = None  # of an imported model whose input is not square
-    fixed_batch: int | None = None  # of an imported graph that takes no other
-    fingerprint: str = ""  # shared by a checkpoint and all its exports
+    plugin: bool = False
+    height: int | None = None
+    fixed_batch: int | None = None
+    fingerprint: str = ""
     calibration: Calibration | None = None
     provenance: dict[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
-        for side in self.size, self.size if self.height is None else self.height:
-            require_number("the input size", side, MIN_SIZE, MAX_SIZE, whole=True)
+        require_input_side(self.size)
+        if self.height is not None:
+            require_input_side(self.height)
         require_number("the vector length", self.dim, 1, MAX_DIM, whole=True)
         if self.fixed_batch is not None:
             require_number("the fixed batch size", self.fixed_batch, 1, MAX_BATCH, whole=True)
@@ -80,16 +119,14 @@ class ModelInfo:
         require_choice("the resize filter", self.resize, RESIZE_FILTERS)
         require_choice("the precision", self.precision, PRECISIONS)
         require_choice("the target", self.target, ("onnxruntime", "tensorrt", *FLOAT_TARGETS))
-        for kind, names in _KINDS.items():
-            for name in names:
-                if not isinstance(getattr(self, name), kind):
-                    raise InputError(
-                        f"expected {name} to be a {kind.__name__}, got {getattr(self, name)!r:.60}"
-                    )
+        for name, kind in _FIELD_TYPES.items():
+            value = getattr(self, name)
+            if not isinstance(value, kind):
+                raise InputError(f"expected {name} to be a {kind.__name__}, got {value!r:.60}")
 
     @property
     def convertible(self) -> bool:
-        """Whether exports can start from it. Any other file can only become an engine or a host's folder."""
+        """Whether exports can start from this file. Any other is only built or put in a host's folder."""
         return self.target == "onnxruntime" and self.precision != "int8" and not self.retinex_in_graph
 
     @property
@@ -99,16 +136,16 @@ class ModelInfo:
 
     @property
     def host_retinex(self) -> Retinex | None:
-        """The Retinex that preprocessing must apply."""
+        """The Retinex that preprocessing must apply: none if the graph applies it."""
         return None if self.retinex_in_graph else self.retinex
 
     def to_metadata(self) -> dict[str, str]:
-        """The entry to store in a model file's metadata."""
+        """This record as the one entry to store in a model file's metadata."""
         return {METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})}
 
     @classmethod
     def from_metadata(cls, metadata: dict[str, str] | None, source: object) -> "ModelInfo":
-        """Read the record from the metadata of the file `source`."""
+        """Read the record from a model file's metadata. Errors name the file as `source`."""
         if not metadata or METADATA_KEY not in metadata:
             raise InputError(
                 f"{source}: has no vreid-infer model record, so its preprocessing is unknown. "
@@ -116,16 +153,43 @@ class ModelInfo:
                 f"(the presets are {', '.join(PRESETS)})"
             )
         try:
-            fields = json.loads(metadata[METADATA_KEY])
-            version = fields.pop("format_version")
+            stored = json.loads(metadata[METADATA_KEY])
+            version = stored.pop("format_version")
             if version == FORMAT_VERSION:
-                if (retinex := fields["retinex"]) is not None:
-                    fields["retinex"] = Retinex(**{**retinex, "sigmas": tuple(retinex["sigmas"])})
-                if (calibration := fields.get("calibration")) is not None:
-                    fields["calibration"] = Calibration.from_fields(calibration)
-                return cls(**{**fields, "mean": tuple(fields["mean"]), "std": tuple(fields["std"])})
+                return cls(**_with_types(stored))
         except BAD_RECORD as error:
             raise InputError(f"{source}: damaged model record ({error}). Export or copy it again.") from error
         raise InputError(
             f"{source}: expected model format {FORMAT_VERSION}, got {version!r}. Upgrade vreid-infer."
         )
+
+
+def require_input_side(pixels: int) -> None:
+    """Refuse a height or width that no model may have."""
+    require_number("the input size", pixels, MIN_SIZE, MAX_SIZE, whole=True)
+
+
+def require_same_model(source: object, maker: str | None, model: ModelInfo, dim: int | None = None) -> None:
+    """Refuse to compare the vectors stored in `source` with those of `model`, unless it made them.
+
+    `maker` and `dim` are the fingerprint and the vector length that `source` records; None passes.
+    """
+    if maker not in (None, model.fingerprint):
+        mismatch = f"vectors made by the model {maker}, but this is {model.fingerprint}"
+    elif dim not in (None, model.dim):
+        mismatch = f"{dim}-d vectors, but the model {model.fingerprint} makes {model.dim}-d ones"
+    else:
+        return
+    raise InputError(
+        f"{source}: holds {mismatch}. Use that model (--model), or embed the images again into a new file."
+    )
+
+
+def _with_types(stored: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a record, with JSON's lists and objects turned back into tuples and dataclasses."""
+    typed = {**stored, "mean": tuple(stored["mean"]), "std": tuple(stored["std"])}
+    if (retinex := stored["retinex"]) is not None:
+        typed["retinex"] = Retinex(**{**retinex, "sigmas": tuple(retinex["sigmas"])})
+    if (calibration := stored.get("calibration")) is not None:
+        typed["calibration"] = Calibration.from_fields(calibration)
+    return typed

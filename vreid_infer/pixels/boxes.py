@@ -4,42 +4,60 @@ import math
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from vreid_infer.backends.cuda.frames import DeviceImage
 from vreid_infer.pixels.images import ImageError
-from vreid_infer.support.arrays import Pixels
 from vreid_infer.support.errors import InputError
 
 
 class Detections(Protocol):
+    """A detector's result, such as supervision's."""
+
     @property
-    def xyxy(self) -> Any: ...
+    def xyxy(self) -> Any:
+        """The (N, 4) corners, in pixels."""
+
+
+class Sliceable(Protocol):
+    """A picture whose rows and columns can be sliced: an array, or a frame in GPU memory."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Height, width and channels."""
+
+    def __getitem__(self, where: tuple[slice, slice], /) -> Any: ...
 
 
 Boxes = ArrayLike | Detections
-Frame = TypeVar("Frame", Pixels, DeviceImage)
+Picture = TypeVar("Picture", bound=Sliceable)
 
 
-def crop_boxes(frame: Frame, xyxy: Boxes, nearest: bool = False) -> list[Frame | ImageError]:
-    """A crop for each box, or the reason that there is none.
+def crop_boxes(frame: Picture, xyxy: Boxes, nearest: bool = False) -> list[Picture | ImageError]:
+    """A view of the frame for each (x1, y1, x2, y2) box in pixels, or the reason that there is none.
 
     Edges are rounded to the nearest pixel and clipped, and a crop is at least one pixel thick.
-    With `nearest`, a box outside the frame gets the pixels closest to it.
+    With `nearest`, a box that is reversed or outside the frame gets the pixels closest to it.
     """
+    return [_crop(frame, box, nearest) for box in _corners(xyxy).tolist()]
+
+
+def _corners(xyxy: Boxes) -> NDArray[np.float64]:
     given: Any = getattr(xyxy, "xyxy", xyxy)
-    boxes = np.asarray(given.detach().cpu().double() if hasattr(given, "detach") else given, dtype=np.float64)
-    if boxes.shape == (4,) or boxes.shape[:1] == (0,):
-        boxes = boxes.reshape(-1, 4)
+    if hasattr(given, "detach"):  # a torch tensor, perhaps on a GPU
+        given = given.detach().cpu().double()
+    boxes = np.asarray(given, dtype=np.float64)
+    is_one_or_none = boxes.shape == (4,) or boxes.shape[:1] == (0,)
+    if is_one_or_none:
+        return boxes.reshape(-1, 4)
     if boxes.ndim != 2 or boxes.shape[1] != 4:
         raise InputError(
             f"expected boxes of shape (N, 4) as x1, y1, x2, y2, got {boxes.shape}. "
             "If scores follow the corners, pass boxes[:, :4]."
         )
-    return [_crop(frame, box, nearest) for box in boxes.tolist()]
+    return boxes
 
 
-def _crop(frame: Frame, box: list[float], nearest: bool) -> Frame | ImageError:
+def _crop(frame: Picture, box: list[float], nearest: bool) -> Picture | ImageError:
     height, width = frame.shape[:2]
     left, top, right, bottom = box
     if not all(map(math.isfinite, box)):
@@ -49,7 +67,8 @@ def _crop(frame: Frame, box: list[float], nearest: bool) -> Frame | ImageError:
             return ImageError(f"expected x1 <= x2 and y1 <= y2, got {box}. Convert x, y, w, h to corners.")
         if _misses(left, right, width) or _misses(top, bottom, height):
             return ImageError(f"{box} lies outside the {width}x{height} frame")
-    return frame[_span(top, bottom, height), _span(left, right, width)]
+    crop: Picture = frame[_span(top, bottom, height), _span(left, right, width)]
+    return crop
 
 
 def _misses(low: float, high: float, length: int) -> bool:
@@ -58,4 +77,5 @@ def _misses(low: float, high: float, length: int) -> bool:
 
 def _span(low: float, high: float, length: int) -> slice:
     start = min(max(math.floor(low + 0.5), 0), length - 1)
-    return slice(start, min(max(math.floor(high + 0.5), start + 1), length))
+    stop = min(max(math.floor(high + 0.5), start + 1), length)
+    return slice(start, stop)

@@ -1,10 +1,9 @@
-"""Turns whatever a caller holds (path, bytes, PIL image, array) into 8-bit pixels."""
+"""Turns whatever a caller holds (path, bytes, PIL image, array) into 8-bit RGB pixels."""
 
 import io
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -19,49 +18,45 @@ from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import PathLike
 
 ImageInput = PathLike | bytes | bytearray | memoryview | Image.Image | np.ndarray[Any, Any]
+NON_ARRAY_IMAGES = str, os.PathLike, bytes, bytearray, memoryview, Image.Image
 Color = Literal["bgr", "rgb"]
 
-THUMBNAIL = 128
+THUMBNAIL_SIDE = 128
 MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 512 * 2**20
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
-SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp", ".avif"}
-)
+IMAGE_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 
 
 class ImageError(InputError):
-    """An image or box that cannot be embedded."""
+    """An image or box that cannot be embedded. It is a `ValueError` that names the position and the path."""
 
 
-def is_bgr(color: Color) -> bool:
+def require_color(color: Color) -> None:
+    """Refuse a channel order other than "bgr" and "rgb"."""
     require_choice("color", color, ("bgr", "rgb"))
-    return color == "bgr"
 
 
-def each_image(images: ImageInput | Iterable[ImageInput]) -> Iterable[ImageInput]:
-    """One image or many, as an iterable."""
-    if isinstance(images, np.ndarray):
-        many = images.ndim == 4 or (images.ndim == 1 and (images.dtype.kind in "UO" or not images.size))
-        return images if many else [images]
-    if isinstance(images, (str, os.PathLike, bytes, bytearray, memoryview, Image.Image)):
-        return [images]
-    if not isinstance(images, Iterable):
-        raise ImageError(_not_an_image(images))
-    return images
+def rgb_view(image: ImageInput, color: Color) -> ImageInput:
+    """A BGR or BGRA array as an RGB view of the same memory. Anything else is returned as it is."""
+    if color == "bgr" and isinstance(image, np.ndarray) and image.ndim == 3 and image.shape[2] in (3, 4):
+        return image[:, :, 2::-1]
+    return image
 
 
-def load(image: ImageInput, bgr: bool = True) -> tuple[Pixels, bool]:
-    """Return HxWx3 pixels and whether they are BGR. `bgr` describes arrays, which are not copied."""
+def load(image: ImageInput) -> Pixels:
+    """Return an image as upright (H, W, 3) uint8 RGB, or raise `ImageError`.
+
+    An array is taken to be RGB already (see `rgb_view`), and is not copied.
+    """
     if isinstance(image, np.ndarray):
-        return three_channels(image), bgr
-    if not isinstance(image, (str, os.PathLike, bytes, bytearray, memoryview, Image.Image)):
-        raise ImageError(_not_an_image(image))
+        return three_channels(image)
+    if not isinstance(image, NON_ARRAY_IMAGES):
+        raise not_an_image(image)
     try:
         if isinstance(image, Image.Image):
-            return _decode(image), False
+            return _decode(image)
         with _open(image) as opened:
-            return _decode_file(opened), False
+            return _decode_file(opened)
     except MemoryError:
         raise
     except Exception as error:  # Pillow's decoders raise many types
@@ -70,7 +65,7 @@ def load(image: ImageInput, bgr: bool = True) -> tuple[Pixels, bool]:
 
 
 def three_channels(array: np.ndarray[Any, Any]) -> Pixels:
-    """A three-channel view of a grey, colour or colour-and-alpha array."""
+    """An (H, W, 3) view of a grey, colour or colour-and-alpha uint8 array."""
     if array.dtype != np.uint8:
         raise ImageError(
             f"expected a uint8 array, got {array.dtype}, whose range would be a guess. "
@@ -83,53 +78,41 @@ def three_channels(array: np.ndarray[Any, Any]) -> Pixels:
 def colour_layout(
     shape: Sequence[int], strides: Sequence[int]
 ) -> tuple[tuple[int, int, int], tuple[int, int, int]]:
-    """The shape and strides that show an image as three channels."""
+    """The shape and strides that show an image as three channels: grey is repeated, and alpha left out."""
     channels = shape[2] if len(shape) == 3 else 1
     if len(shape) not in (2, 3) or channels not in (1, 3, 4):
         raise ImageError(
             f"expected an array of shape HxW, HxWx3 or HxWx4, got {tuple(shape)}. "
             "Put channels last, and pass several images as a list."
         )
-    _check_size(shape[1], shape[0])
-    return (shape[0], shape[1], 3), (strides[0], strides[1], strides[2] if channels > 1 else 0)
+    height, width = shape[:2]
+    _check_size(width, height)
+    channel_stride = strides[2] if channels > 1 else 0
+    return (height, width, 3), (strides[0], strides[1], channel_stride)
 
 
 def thumbnail(image: ImageInput) -> bytes:
-    """A small JPEG of an image or a BGR array."""
-    pixels, bgr = load(image)
-    small, buffer = Image.fromarray(pixels[:, :, ::-1] if bgr else pixels), io.BytesIO()
-    small.thumbnail((THUMBNAIL, THUMBNAIL))
+    """A JPEG of at most 128 pixels a side, from an image file or an RGB array."""
+    small = Image.fromarray(load(image))
+    small.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    buffer = io.BytesIO()
     small.save(buffer, "JPEG", quality=85)
     return buffer.getvalue()
 
 
-def find_images(folder: Path) -> list[Path]:
-    """The image files below a folder, sorted, without hidden files and folders."""
-
-    def fail(error: OSError) -> None:
-        raise error
-
-    found, seen = [], set()
-    for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
-        real = os.path.realpath(parent)
-        if real in seen:  # a link back to a folder that is listed already
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for name in sorted(files):
-            if not name.startswith(".") and os.path.splitext(name)[1].lower() in SUFFIXES:
-                found.append(Path(parent, name))
-    return found
+def not_an_image(value: object) -> ImageError:
+    """The error for a value of a type that no image has."""
+    return ImageError(
+        f"expected a path, encoded bytes, a PIL image or a uint8 array, got {type(value).__name__}"
+    )
 
 
 def _open(source: PathLike | bytes | bytearray | memoryview) -> ImageFile.ImageFile:
-    size = os.stat(source).st_size if isinstance(source, (str, os.PathLike)) else len(source)
-    if not 0 < size <= MAX_FILE_BYTES:
-        raise ImageError(f"expected an image file of 1 byte to 512 MiB, got {size:,} bytes")
-    return Image.open(
-        source if isinstance(source, (str, os.PathLike)) else io.BytesIO(source), formats=FORMATS
-    )
+    if isinstance(source, (str, os.PathLike)):
+        _check_file_size(os.stat(source).st_size)
+        return Image.open(source, formats=IMAGE_FORMATS)
+    _check_file_size(len(source))
+    return Image.open(io.BytesIO(source), formats=IMAGE_FORMATS)
 
 
 def _decode_file(image: ImageFile.ImageFile) -> Pixels:
@@ -163,6 +146,11 @@ def _decode(image: Image.Image) -> Pixels:
     return three_channels(np.asarray(image))
 
 
+def _check_file_size(size: int) -> None:
+    if not 0 < size <= MAX_FILE_BYTES:
+        raise ImageError(f"expected an image file of 1 byte to 512 MiB, got {size:,} bytes")
+
+
 def _check_size(width: int, height: int) -> None:
     if not 0 < width * height <= MAX_PIXELS or max(width, height) > _native.MAX_SIDE:
         raise ImageError(
@@ -171,15 +159,11 @@ def _check_size(width: int, height: int) -> None:
         )
 
 
-def _not_an_image(value: object) -> str:
-    return f"expected a path, encoded bytes, a PIL image or a uint8 array, got {type(value).__name__}"
-
-
 def _reason(error: Exception) -> str:
     if isinstance(error, ImageError):
         return str(error)
     if isinstance(error, UnidentifiedImageError):
-        return f"expected one of {', '.join(FORMATS)}, got other or damaged data"
+        return f"expected one of {', '.join(IMAGE_FORMATS)}, got other or damaged data"
     if isinstance(error, Image.DecompressionBombError):
         return f"has more than the limit of {MAX_PIXELS:,} pixels. Scale it down."
     if isinstance(error, OSError) and error.strerror:

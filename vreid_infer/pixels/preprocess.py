@@ -7,9 +7,17 @@ from PIL import Image
 
 from vreid_infer import _native
 from vreid_infer.models.record import ModelInfo, Retinex
-from vreid_infer.pixels.images import Color, ImageError, ImageInput, is_bgr, load, three_channels
+from vreid_infer.pixels.images import (
+    Color,
+    ImageError,
+    ImageInput,
+    load,
+    require_color,
+    rgb_view,
+    three_channels,
+)
 from vreid_infer.support.arrays import Pixels, Vectors
-from vreid_infer.support.system import thread_count
+from vreid_infer.support.cores import thread_count
 
 LUMINANCE = 0.299, 0.587, 0.114
 _DEFAULTS = Retinex()
@@ -18,50 +26,65 @@ _DEFAULTS = Retinex()
 def retinex(
     image: Pixels, *, color: Color = "bgr", settings: Retinex = _DEFAULTS, threads: int | None = None
 ) -> Pixels:
-    """Even out the lighting of a uint8 HxWx3 image or NxHxWx3 batch, keeping its hues.
+    """Even out the lighting of an image, keeping its hues. `Embedder` does so itself if its model needs it.
 
-    Returns a new array of the same shape and channel order. `threads` share the images of a batch.
+    Args:
+        image: An (H, W, 3) uint8 array, or an (N, H, W, 3) batch.
+        color: The channel order, "bgr" or "rgb".
+        settings: How strongly, and over what distances, the light is evened.
+        threads: How many cores share the images of a batch. By default, all.
+
+    Returns:
+        A new uint8 array of the same shape and channel order.
     """
     if not isinstance(image, np.ndarray) or image.ndim not in (3, 4) or image.shape[-1] != 3:
         got = getattr(image, "shape", type(image).__name__)
         raise ImageError(f"expected a uint8 array of shape HxWx3 or NxHxWx3, got {got}")
     batch = image if image.ndim == 4 else image[None]
     if len(batch):
-        three_channels(batch[0])
-    enhanced = _native.retinex(batch, is_bgr(color), _unpacked(settings), thread_count(threads))
+        three_channels(batch[0])  # checks the type and the size
+    require_color(color)
+    enhanced = _native.retinex(batch, color == "bgr", _unpacked(settings), thread_count(threads))
     return enhanced.reshape(image.shape)
 
 
-def prepare(image: ImageInput, info: ModelInfo, out: Pixels, bgr: bool = True) -> None:
-    """Decode, resize and enhance one image into `out`, a (size, size, 3) slot of an RGB batch."""
-    pixels, bgr = load(image, bgr)
-    if info.resize != "bilinear":  # an imported model gets the very pixels that its makers' library gives
-        pixels = _foreign_resize(pixels, info)
-    _native.prepare(pixels, bgr, _unpacked(info.host_retinex) if info.host_retinex else None, out)
+def prepare(image: ImageInput, info: ModelInfo, out: Pixels) -> None:
+    """Decode, resize and enhance an image file or an RGB array into `out`, one row of `empty_batch`."""
+    pixels = load(image)
+    if info.resize != "bilinear":
+        pixels = _resize_as_imported(pixels, info)
+    settings = _unpacked(info.host_retinex) if info.host_retinex else None
+    _native.prepare(pixels, False, settings, out)
 
 
-def prepare_batch(images: Sequence[ImageInput], info: ModelInfo, bgr: bool = True) -> Pixels:
-    """The (N, size, size, 3) RGB input for these images."""
+def prepare_batch(images: Sequence[ImageInput], info: ModelInfo, color: Color = "bgr") -> Pixels:
+    """The (N, height, width, 3) uint8 RGB input of a model. `color` is the channel order of arrays."""
     batch = empty_batch(len(images), info)
-    for image, slot in zip(images, batch, strict=True):
-        prepare(image, info, slot, bgr)
+    for image, row in zip(images, batch, strict=True):
+        prepare(rgb_view(image, color), info, row)
     return batch
 
 
 def empty_batch(count: int, info: ModelInfo) -> Pixels:
+    """Uninitialised (count, height, width, 3) uint8 pixels, of the size that a model takes."""
     return np.empty((count, *info.shape), np.uint8)
 
 
 def blur_matrices(settings: Retinex, size: int) -> tuple[Vectors, Vectors]:
-    """B (K, size) and R (3, size, K), such that blur s of a square image Y is R[s] (B Y B') R[s]'."""
+    """Retinex's blurs as matrix products, for graphs that apply it themselves.
+
+    Returns B, (K, size), and R, (3, size, K), such that blur s of a square image Y is R[s] (B Y B') R[s]'.
+    """
     basis, responses = _native.blur_basis(size, settings.sigmas)
-    factors = np.array(
-        [np.pad(response, (0, len(basis) - len(response))) for response in responses], np.float32
-    )
+    padded = [np.pad(response, (0, len(basis) - len(response))) for response in responses]
+    factors = np.array(padded, np.float32)
     return basis, basis.T * factors[:, None]
 
 
-def _foreign_resize(pixels: Pixels, info: ModelInfo) -> Pixels:
+def _resize_as_imported(pixels: Pixels, info: ModelInfo) -> Pixels:
+    """An imported model gets the very pixels that its makers' library gives."""
+    if pixels.strides[2] < 0:  # a view of BGR, which both libraries would first copy byte by byte
+        return _resize_as_imported(pixels[:, :, ::-1], info)[:, :, ::-1]
     height, width, _ = info.shape
     if info.resize == "bicubic":
         return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC))

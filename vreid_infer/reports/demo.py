@@ -6,16 +6,22 @@ from PIL import Image, ImageDraw
 
 from vreid_infer.embedder import Embedder
 from vreid_infer.reports.drawing import draw_vehicle
-from vreid_infer.retrieval.gallery import Gallery, Hits
+from vreid_infer.retrieval.gallery import Gallery
+from vreid_infer.retrieval.hits import Hits
 from vreid_infer.support.arrays import Pixels
 from vreid_infer.support.files import PathLike, atomic_path
 
-VEHICLES, QUERIES, MATCHES = 24, 6, 4
-TILE, CAPTION = 128, 18
+VEHICLES = 24
+QUERIES = 6
+MATCHES = 4
+TILE = 128
+CAPTION = 18
 
 
 @dataclass(frozen=True)
 class Demo:
+    """The BGR pictures of two cameras, by name, and the search of the second's for the first's."""
+
     queries: dict[str, Pixels]
     gallery: dict[str, Pixels]
     hits: Hits

@@ -14,17 +14,20 @@ from vreid_infer.embedder import Embedder
 from vreid_infer.reports.machine import PACKAGES, RUNTIMES, version_of
 from vreid_infer.support.arrays import Vectors
 from vreid_infer.support.errors import RunError
-from vreid_infer.support.system import install_hint
+from vreid_infer.support.extras import install_hint
 
 
 @dataclass(frozen=True)
 class Finding:
+    """One line of `vreid doctor`."""
+
     subject: str
     text: str
     cure: str | None = None  # set if this is a problem
 
 
 def examine() -> Iterator[Finding]:
+    """Yield the versions that are installed, then the result of trying each device."""
     yield Finding("Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}")
     for package in PACKAGES:
         yield Finding(package, version_of(package) or "not installed")

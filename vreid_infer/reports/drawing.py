@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from vreid_infer.support.arrays import Pixels
 
 Points = NDArray[np.float64]
-GLASS, TYRE, HUB = (60.0, 48.0, 40.0), (22.0, 22.0, 22.0), (165.0, 165.0, 165.0)
+GLASS = (60.0, 48.0, 40.0)
+TYRE = (22.0, 22.0, 22.0)
+HUB = (165.0, 165.0, 165.0)
 
 
 @dataclass
@@ -31,7 +33,8 @@ class _Face:
         self.marks.append((outline, np.array(colour, float)))
 
     def place(self, outline: Points) -> Points:
-        u, v = outline[:, :1], outline[:, 1:]
+        u = outline[:, :1]
+        v = outline[:, 1:]
         a, b, c, d = self.corners
         return np.asarray((1 - v) * ((1 - u) * a + u * b) + v * ((1 - u) * d + u * c))
 
@@ -69,14 +72,18 @@ def _build(vehicle: int) -> list[_Face]:
     saturation = rng.uniform(0.5, 0.95) if vehicle % 4 else rng.uniform(0, 0.1)
     paint = 255 * np.array(colorsys.hsv_to_rgb(vehicle * 0.618 % 1, saturation, rng.uniform(0.3, 1)))
     length, width, belt = rng.uniform((1.8, 0.8, 0.85), (2.5, 0.98, 1.1))
-    roof, boot, rake = belt + rng.uniform(0.45, 0.95), rng.choice([0.0, 0.7]), rng.uniform(0.1, 0.55)
+    roof = belt + rng.uniform(0.45, 0.95)
+    boot = rng.choice([0.0, 0.7])
+    rake = rng.uniform(0.1, 0.55)
     body = _block((-length, length, width, 0.28), (-length, length - 0.05, width, belt), paint)
     cabin = _block(
         (boot - length, length - 1, width, belt),
         (boot + rake - length, length - 1.6, 0.8 * width, roof),
         paint,
     )
-    stripe, lamp, wheel = rng.random() < 0.35, rng.uniform(0.12, 0.3), rng.uniform(0.3, 0.38)
+    stripe = rng.random() < 0.35
+    lamp = rng.uniform(0.12, 0.3)
+    wheel = rng.uniform(0.3, 0.38)
     for side in body[0], body[2]:
         if stripe:
             side.box(0, 0.65, 1, 0.82, 255 - paint)
@@ -99,6 +106,13 @@ def _build(vehicle: int) -> list[_Face]:
 
 def _block(bottom: tuple[float, ...], top: tuple[float, ...], paint: Points) -> list[_Face]:
     """Right, front, left, rear and top faces between two (rear, front, half width, height) rectangles."""
-    low, high = (np.array([(a, -w, z), (b, -w, z), (b, w, z), (a, w, z)]) for a, b, w, z in (bottom, top))
+    low = _rectangle(*bottom)
+    high = _rectangle(*top)
     walls = [np.array([low[i], low[(i + 1) % 4], high[(i + 1) % 4], high[i]]) for i in range(4)]
     return [_Face(corners, paint) for corners in (*walls, high)]
+
+
+def _rectangle(rear: float, front: float, side: float, height: float) -> Points:
+    return np.array(
+        [(rear, -side, height), (front, -side, height), (front, side, height), (rear, side, height)]
+    )

@@ -8,13 +8,14 @@ from typing import Any
 
 from vreid_infer import _native
 from vreid_infer.backends.cuda import driver
-from vreid_infer.support.system import thread_count
+from vreid_infer.support.cores import thread_count
 
 PACKAGES = "vreid-infer", "numpy", "pillow", "onnx", "torch", "timm", "cuda-bindings", "tensorrt"
 RUNTIMES = "onnxruntime", *(f"onnxruntime-{kind}" for kind in ("gpu", "openvino", "directml", "rocm"))
 
 
 def describe_machine() -> dict[str, Any]:
+    """The processor, cores, kernel variants, GPUs, system and package versions, as a JSON object."""
     versions = {name: version for name in (*PACKAGES, *RUNTIMES) if (version := version_of(name))}
     return {
         "cpu": _processor(),
@@ -27,6 +28,7 @@ def describe_machine() -> dict[str, Any]:
 
 
 def version_of(package: str) -> str | None:
+    """The installed version of a distribution, or None. It is not imported."""
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:

@@ -8,15 +8,17 @@ import numpy as np
 
 from vreid_infer.retrieval.nearest import Block, Candidates, Filter, scan
 from vreid_infer.support.arrays import Indices, Vectors
-from vreid_infer.support.system import import_extra
+from vreid_infer.support.extras import import_extra
 
 FROM_ITEMS = 20_000  # smaller galleries are scanned exactly in less time
 REBUILD_AT_SHARE = 0.2  # of the items added or removed since the build
-TUNING_QUERIES, TUNING_K, TUNING_RECALL = 256, 11, 0.997
+TUNING_QUERIES = 256
+TUNING_K = 11
+TUNING_RECALL = 0.997
 
 
 class ApproximateScanner:
-    """Builds its index in memory on first use. Later items and filtered searches are scanned exactly."""
+    """A `Scanner` that builds its index on first use. Later items and filters get the exact scan."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -25,6 +27,7 @@ class ApproximateScanner:
     def __call__(
         self, blocks: Sequence[Block], queries: Vectors, k: int, only: Filter, threads: int
     ) -> Candidates | None:
+        """Candidates for each of the (Q, D) unit queries, which may miss some of its true best k."""
         faiss = import_extra("faiss", "faiss")
         total = sum(len(block.rows) for block in blocks)
         if total < max(FROM_ITEMS, 100 * k) or only != Filter():
@@ -59,7 +62,8 @@ class ApproximateScanner:
 def _build(faiss: Any, blocks: Sequence[Block], dim: int, total: int) -> Any:
     lists = min(2 * int(total**0.5), total // 40)
     index = faiss.index_factory(dim, f"IVF{lists},SQ8", faiss.METRIC_INNER_PRODUCT)
-    index.cp.min_points_per_centroid, rng = 1, np.random.default_rng(0)
+    index.cp.min_points_per_centroid = 1
+    rng = np.random.default_rng(0)
 
     def sample(count: int) -> Vectors:
         picks = (rng.random(len(block.rows)) < count / total for block in blocks)

@@ -1,9 +1,7 @@
 """A searchable set of vectors, on disk or in memory."""
 
-import json
 import math
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -11,53 +9,49 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vreid_infer import _native
-from vreid_infer.backends.loading import parse_device
 from vreid_infer.models.calibration import Calibration
-from vreid_infer.models.record import ModelInfo
-from vreid_infer.retrieval import labels
+from vreid_infer.models.record import ModelInfo, require_same_model
+from vreid_infer.retrieval import labels, reranking
 from vreid_infer.retrieval.approximate import ApproximateScanner
+from vreid_infer.retrieval.hits import Hits
 from vreid_infer.retrieval.labels import Time
-from vreid_infer.retrieval.nearest import BLOCK_ROWS, Block, Filter, Scanner, nearest, scan
-from vreid_infer.retrieval.reranking import rerank as reranked
-from vreid_infer.retrieval.storage import store
+from vreid_infer.retrieval.nearest import BLOCK_ROWS, Block, Filter, Nearest, Scanner, nearest, scan
+from vreid_infer.retrieval.storage import block_table, item_table, store
+from vreid_infer.retrieval.storage.block_cache import BlockCache
 from vreid_infer.retrieval.storage.database import Database
-from vreid_infer.retrieval.storage.rows import Rows
-from vreid_infer.retrieval.storage.store import Db, Item
-from vreid_infer.support.arrays import Vectors, checked_rows, unit_rows
+from vreid_infer.retrieval.storage.item_cache import ItemCache
+from vreid_infer.retrieval.storage.item_table import Item
+from vreid_infer.retrieval.storage.schema import Db
+from vreid_infer.retrieval.storage.settings import Settings, read_settings, write_setting
+from vreid_infer.support.arrays import Indices, Vectors, checked_rows, unit_rows
 from vreid_infer.support.checks import require_number
+from vreid_infer.support.cores import thread_count
+from vreid_infer.support.devices import parse_device
 from vreid_infer.support.errors import InputError
+from vreid_infer.support.extras import import_extra
 from vreid_infer.support.files import PathLike
-from vreid_infer.support.system import import_extra, thread_count
 
 SHORTLIST = 200  # items that a live query is re-ranked among
 MAX_RESULTS = 100_000_000  # of one search
 THREADS_FROM_PRODUCTS = 10_000  # below this, starting a thread costs more than it saves
 
 
-@dataclass(frozen=True)
-class Hits:
-    """The first four fields are indexed [query][rank], best first."""
-
-    keys: list[list[str]]
-    scores: Vectors  # cosine similarity
-    cameras: list[list[str | None]]
-    times: list[list[float | None]]
-    threshold: float | None = None  # the lowest score that counts as a match, if calibrated
-
-    @property
-    def matches(self) -> list[list[str]]:
-        """Each query's keys that reach the threshold. An empty list means "no match"."""
-        if self.threshold is None:
-            raise InputError("there is no threshold. Run `vreid calibrate`, or pass threshold= to search.")
-        pairs = (zip(keys, scores, strict=True) for keys, scores in zip(self.keys, self.scores, strict=True))
-        return [[key for key, score in row if score >= self.threshold] for row in pairs]
-
-
 class Gallery:
-    """Vectors under string keys, each with an optional camera and time. Safe among threads and processes.
+    """Vectors under string keys, each with an optional camera and time, to search by cosine similarity.
 
-    `path` is opened or created; without one the gallery lives in memory. A new gallery records
-    `model`, and refuses to open for another. `device="cuda"` scans there, with PyTorch.
+    One gallery is safe among threads, and its file among processes. Close it, or use it in a `with` block.
+
+    Args:
+        path: The file to open or create. Without one, the gallery lives in memory.
+        model: The `Embedder.info` of the model that makes the vectors. A new gallery records it, and then
+            refuses to open for another.
+        threads: How many cores one search uses. By default, all.
+        device: "cpu", or "cuda" or "cuda:N" to scan on a GPU with PyTorch.
+
+    Example:
+        with Gallery("cars.gallery", embedder.info) as gallery:
+            gallery.add(embedder.embed(["a.jpg", "b.jpg"]), keys=["a", "b"])
+            best = gallery.search(embedder.embed("query.jpg"), k=1).keys[0]
     """
 
     def __init__(
@@ -68,19 +62,13 @@ class Gallery:
         threads: int | None = None,
         device: str = "cpu",
     ) -> None:
-        self._threads, self._model = thread_count(threads), model
-        self._scanner: Scanner = scan
-        if parse_device(device)[0] == "cuda":
-            import_extra("torch", "train")
-            from vreid_infer.train.inference.gallery_scan import TorchScanner
-
-            self._scanner = TorchScanner(device)
+        self._model = model
+        self._threads = thread_count(threads)
+        self._start_caches(_exact_scanner(device))
         self._database = Database(None if path is None else Path(path))
-        self._cache, self._approximate = store.BlockCache(), ApproximateScanner()
-        self._rows: Rows | None = None
         try:
             if model:
-                self._claim(model)
+                self._claim_for(model)
         except BaseException:
             self.close()
             raise
@@ -92,43 +80,50 @@ class Gallery:
         cameras: Iterable[str | int | None] | str | int | None = None,
         times: Iterable[Time | None] | Time | None = None,
         *,
-        stamps: Iterable[str] | None = None,
+        stamps: Iterable[str | None] | None = None,
         thumbnails: Iterable[bytes | None] | None = None,
         replace: bool = False,
     ) -> None:
-        """Store (N, D) vectors under N keys, all or none. They are on the disk when this returns.
+        """Store N vectors, all or none. They are on the disk when this returns.
 
-        One camera or time stands for all. Times are POSIX seconds or datetimes. `stamps` are free
-        text that `items` gives back. A key that is stored already is an error unless `replace`.
+        Args:
+            vectors: (N, D) finite, non-zero vectors, or one of shape (D,). They are scaled to unit length.
+            keys: N distinct strings, or one string for one vector.
+            cameras: N camera names, or one for all. They are stored as text.
+            times: N times, or one for all: POSIX seconds, datetimes (local if naive) or `numpy.datetime64`s.
+            stamps: N free texts, which `items` gives back.
+            thumbnails: N encoded pictures, which `thumbnail` gives back.
+            replace: Whether to replace the item of a key that is stored already, which is otherwise an error.
         """
         items = labels.items_of(keys, cameras, times, stamps)
-        keys, pictures = [item.key for item in items], labels.thumbnails_of(thumbnails, len(items))
+        pictures = labels.thumbnails_of(thumbnails, len(items))
         with self._database.transaction(write=True) as db:
-            dim = store.settings(db).dim
+            dim = read_settings(db).dim
             rows, lengths = checked_rows(vectors, "vectors", dim)
-            if len(rows) != len(keys):
-                raise InputError(f"expected {len(rows)} keys, one for each vector, got {len(keys)}")
-            if taken := store.ids_of(db, keys):
-                if not replace:
-                    raise InputError(
-                        f"expected new keys, got {next(iter(taken))!r} again. Pass replace=True."
-                    )
-                store.delete(db, np.array(list(taken.values())))
+            if len(rows) != len(items):
+                raise InputError(f"expected {len(rows)} keys, one for each vector, got {len(items)}")
+
+            taken = item_table.ids_of(db, [item.key for item in items])
+            if taken and not replace:
+                raise InputError(f"expected new keys, got {next(iter(taken))!r} again. Pass replace=True.")
+            store.delete(db, taken.values())
+
             if not dim:
-                store.put_setting(db, "dim", rows.shape[1])
+                write_setting(db, "dim", rows.shape[1])
             for start in range(0, len(rows), BLOCK_ROWS):
                 part = slice(start, start + BLOCK_ROWS)
-                store.insert(db, rows[part] / lengths[part, None], items[part], pictures[part])
+                units = rows[part] / lengths[part, None]
+                store.insert(db, units, items[part], pictures[part])
 
     def remove(self, keys: str | Iterable[str]) -> None:
-        """Erase these keys. If any is unknown, none is erased."""
+        """Erase the items of one key or several. If any key is unknown, raise `KeyError` and erase none."""
         keys = labels.keys_of(keys)
         with self._database.transaction(write=True) as db:
-            ids = store.ids_of(db, keys)
-            if unknown := [key for key in keys if key not in ids]:
-                raise KeyError(f"{unknown[0]!r} is not in the gallery")
-            if ids:
-                store.delete(db, np.array(list(ids.values())))
+            ids = item_table.ids_of(db, keys)
+            for key in keys:
+                if key not in ids:
+                    raise KeyError(f"{key!r} is not in the gallery")
+            store.delete(db, ids.values())
 
     def search(
         self,
@@ -143,72 +138,77 @@ class Gallery:
         rerank: bool = False,
         approximate: bool = False,
     ) -> Hits:
-        """Each query's k best items among those that pass the filters. Ties go to the earlier item.
+        """Find each query's most similar items, exactly unless `approximate`. Ties go to the earlier item.
 
-        `pool` averages the vectors, such as a tracklet's, into one query. `threshold` overrides
-        the calibrated one. `rerank` reorders a shortlist by k-reciprocal distance.
+        The filters apply before the best are chosen, and leave out items that lack the camera or the time.
+
+        Args:
+            vectors: (Q, D) queries, or one of shape (D,), from the model that filled the gallery.
+            k: How many items to return for each query, at most.
+            cameras: Keeps only the items of this camera, or of these.
+            since: Keeps only the items from this time on: POSIX seconds, a datetime or a `numpy.datetime64`.
+            until: Keeps only the items up to and including this time.
+            pool: Averages the vectors, such as a tracklet's, into one query.
+            threshold: The lowest cosine that counts as a match, in place of the calibrated one.
+            rerank: Reorders the best 200 by k-reciprocal distance. Scores stay cosines.
+            approximate: Uses faiss, which is faster on a large gallery and may miss an item.
+
+        Returns:
+            `Hits`, whose keys, scores, cameras and times are indexed [query][rank], best first.
         """
         require_number("k", k, 1, math.inf, whole=True)
         if threshold is not None:
             require_number("the threshold", threshold, -math.inf, math.inf)
+
         with self._database.transaction() as db:
-            stored = store.settings(db)
-            queries = unit_rows(vectors, "queries", stored.dim)
+            settings = read_settings(db)
+            queries = unit_rows(vectors, "queries", settings.dim)
             if pool:
                 queries = unit_rows(queries.sum(0), "the pooled query")
-            blocks, only = self._cache.current(db), _filter(db, cameras, labels.window_of(since, until))
-            size, rows = sum(len(block.rows) for block in blocks), self._rows_for(blocks, queries.shape[1])
-            wanted = min(max(k, SHORTLIST) if rerank else k, max(1, size))
-            if len(queries) * wanted > MAX_RESULTS:
-                raise InputError(
-                    f"expected up to {MAX_RESULTS:,} results, got {len(queries):,} queries of {wanted:,}. "
-                    "Lower k, or search in parts."
-                )
+            only = _filter_for(db, cameras, since, until)
+
+            blocks = self._block_cache.current(db)
+            items = self._item_cache_for(blocks, dim=queries.shape[1])
+            size = sum(len(block.rows) for block in blocks)
+            depth = _checked_depth(max(k, SHORTLIST) if rerank else k, len(queries), size)
             threads = self._threads if len(queries) * size > THREADS_FROM_PRODUCTS else 1
             scanner = self._approximate if approximate else self._scanner
-            ids, scores, considered = nearest(
-                blocks, queries, wanted, only, threads, scanner, partial(rows.rescore, db)
-            )
-            if rerank and ids.size:
-                pairs = zip(queries, ids, strict=True)
-                order = np.vstack(
-                    [reranked(query, rows.vectors(db, row), k, threads=1)[0] for query, row in pairs]
-                )
-                ids, scores = np.take_along_axis(ids, order, 1), np.take_along_axis(scores, order, 1)
-            keys, seen_by, times = rows.labels(db, ids).transpose(2, 0, 1).tolist()
-        if threshold is None and (
-            calibration := stored.calibration or (self._model and self._model.calibration)
-        ):
-            threshold = calibration.threshold(considered)
-        return Hits(keys, scores, seen_by, times, threshold)
+            best = nearest(blocks, queries, depth, only, threads, scanner, partial(items.rescore, db))
+            if rerank:
+                best = _reranked(best, queries, k, partial(items.vectors, db))
+            keys, seen_by, times = items.labels(db, best.ids).transpose(2, 0, 1).tolist()
+
+        if threshold is None:
+            threshold = self._calibrated_threshold(settings, best.considered)
+        return Hits(keys, best.scores, seen_by, times, threshold)
 
     def items(self) -> list[Item]:
-        """Every item's key, camera, time and stamp, oldest first."""
+        """Every item's key, camera, time in POSIX seconds and stamp, oldest first."""
         with self._database.transaction() as db:
-            return list(store.all_items(db))
+            return item_table.all_items(db)
 
     def thumbnail(self, key: str) -> bytes | None:
-        """The encoded picture that was stored with a key, if any."""
+        """The encoded picture that was stored with a key, or None if there is none or the key is unknown."""
         with self._database.transaction() as db:
-            return store.thumbnail_of(db, key)
+            return item_table.thumbnail_of(db, key)
 
     def calibrate(self, calibration: Calibration) -> None:
-        """Store what `search` derives its threshold from. It takes precedence over the model's."""
+        """Store a `Calibration`, from which `search` derives its threshold in preference to the model's."""
         with self._database.transaction(write=True) as db:
-            store.put_setting(db, "calibration", json.dumps(asdict(calibration)))
+            write_setting(db, "calibration", calibration)
 
     def close(self) -> None:
+        """Release the file and the memory. A gallery without a file is lost. Later calls are errors."""
         self._database.close()
-        self._cache, self._approximate, self._scanner = store.BlockCache(), ApproximateScanner(), scan
-        self._rows = None
+        self._start_caches(scan)
 
     def __len__(self) -> int:
         with self._database.transaction() as db:
-            return store.count(db)
+            return block_table.count_items(db)
 
     def __contains__(self, key: object) -> bool:
         with self._database.transaction() as db:
-            return isinstance(key, str) and bool(store.ids_of(db, [key]))
+            return isinstance(key, str) and bool(item_table.ids_of(db, [key]))
 
     def __enter__(self) -> "Gallery":
         return self
@@ -216,31 +216,79 @@ class Gallery:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _claim(self, model: ModelInfo) -> None:
+    def _start_caches(self, scanner: Scanner) -> None:
+        self._scanner = scanner
+        self._approximate = ApproximateScanner()
+        self._block_cache = BlockCache()
+        self._item_cache: ItemCache | None = None
+
+    def _claim_for(self, model: ModelInfo) -> None:
+        """Record the model in a gallery that has held no vectors yet, and check it against any other."""
         with self._database.transaction() as db:
-            unclaimed = not store.settings(db).dim
-        with self._database.transaction(write=unclaimed) as db:
-            if not (stored := store.settings(db)).dim:
-                store.put_setting(db, "dim", model.dim)
-                store.put_setting(db, "model", model.fingerprint)
-        if stored.model not in (None, model.fingerprint) or stored.dim not in (None, model.dim):
-            raise InputError(
-                f"{self._database.name}: holds {stored.dim}-d vectors of the model {stored.model or '?'}, "
-                f"but this is {model.fingerprint} ({model.dim}-d). Use that model, or make a new gallery."
-            )
+            was_unclaimed = not read_settings(db).dim
+        with self._database.transaction(write=was_unclaimed) as db:
+            settings = read_settings(db)  # again, since another process may have come first
+            if not settings.dim:
+                write_setting(db, "dim", model.dim)
+                write_setting(db, "model", model.fingerprint)
+        require_same_model(self._database.name, settings.model, model, settings.dim)
 
-    def _rows_for(self, blocks: list[Block], dim: int) -> Rows:
+    def _item_cache_for(self, blocks: list[Block], dim: int) -> ItemCache:
         if not blocks:
-            return Rows(dim)
-        if blocks[0].codes.shape[1] - dim not in range(_native.CODE_ALIGNMENT):
+            return ItemCache(dim)  # not kept, since an empty gallery may yet get vectors of any length
+        padding = blocks[0].codes.shape[1] - dim
+        if not 0 <= padding < _native.CODE_ALIGNMENT:
             raise self._database.damaged("its codes are of another length than its vectors")
-        rows = self._rows = self._rows or Rows(dim)
-        rows.fit(int(blocks[0].rows["id"][0]), int(blocks[-1].rows["id"][-1]))
-        return rows
+        cache = self._item_cache or ItemCache(dim)
+        cache.fit(first_id=int(blocks[0].rows["id"][0]), last_id=int(blocks[-1].rows["id"][-1]))
+        self._item_cache = cache
+        return cache
+
+    def _calibrated_threshold(self, settings: Settings, considered: int) -> float | None:
+        calibration = settings.calibration
+        if calibration is None and self._model:
+            calibration = self._model.calibration
+        return calibration.threshold(considered) if calibration else None
 
 
-def _filter(db: Db, cameras: object, window: tuple[float, float] | None) -> Filter:
+def _exact_scanner(device: str) -> Scanner:
+    if parse_device(device).kind != "cuda":
+        return scan
+    import_extra("torch", "train")
+    from vreid_infer.train.inference.gallery_scan import TorchScanner
+
+    return TorchScanner(device)
+
+
+def _filter_for(db: Db, cameras: object, since: Time | None, until: Time | None) -> Filter:
+    window = labels.window_of(since, until)
     if cameras is None:
-        return Filter(None, window)
-    known = store.camera_ids(db)
-    return Filter([known[name] for name in map(str, labels.listed(cameras)) if name in known], window)
+        return Filter(window=window)
+    known = item_table.camera_ids(db)
+    names = map(str, labels.listed(cameras))
+    return Filter([known[name] for name in names if name in known], window)
+
+
+def _checked_depth(wanted: int, queries: int, gallery_size: int) -> int:
+    """How many items to find for each query, if that many results are within the limit."""
+    depth = min(wanted, max(1, gallery_size))
+    if queries * depth > MAX_RESULTS:
+        raise InputError(
+            f"expected up to {MAX_RESULTS:,} results, got {queries:,} queries of {depth:,}. "
+            "Lower k, or search in parts."
+        )
+    return depth
+
+
+def _reranked(best: Nearest, queries: Vectors, k: int, vectors_of: Callable[[Indices], Vectors]) -> Nearest:
+    """The first k of each query's shortlist, in the order of their k-reciprocal distances."""
+    if not best.ids.size:
+        return best
+    orders = []
+    for query, shortlist in zip(queries, best.ids, strict=True):
+        places, _ = reranking.rerank(query, vectors_of(shortlist), k, threads=1)
+        orders.append(places)
+    order = np.vstack(orders)
+    ids = np.take_along_axis(best.ids, order, axis=1)
+    scores = np.take_along_axis(best.scores, order, axis=1)
+    return Nearest(ids, scores, best.considered)

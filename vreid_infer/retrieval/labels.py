@@ -8,28 +8,29 @@ from typing import Any
 
 import numpy as np
 
-from vreid_infer.retrieval.storage.store import Item
+from vreid_infer.retrieval.storage.item_table import Item
 from vreid_infer.support.errors import InputError
 
 Time = float | datetime | np.datetime64
-MAX_TEXT, MAX_THUMBNAIL_BYTES = 65_536, 2**24
+MAX_TEXT = 65_536
+MAX_THUMBNAIL_BYTES = 2**24
 
 
 def items_of(keys: Any, cameras: Any, times: Any, stamps: Any) -> list[Item]:
+    """One checked item for each of the distinct keys. A single camera, time or stamp stands for all."""
     keys = keys_of(keys)
-    if len(set(keys)) < len(keys):
-        raise InputError(f"expected distinct keys, got {Counter(keys).most_common(1)[0][0]!r} twice")
-    cameras, stamps = (
-        _limited(
-            [None if text is None else str(text) for text in _column(texts, len(keys), name)], name, MAX_TEXT
-        )
-        for texts, name in ((cameras, "cameras"), (stamps, "stamps"))
-    )
-    times = [None if time is None else seconds_of(time) for time in _column(times, len(keys), "times")]
+    count = len(keys)
+    if len(set(keys)) < count:
+        repeated, _ = Counter(keys).most_common(1)[0]
+        raise InputError(f"expected distinct keys, got {repeated!r} twice")
+    cameras = _text_column(cameras, count, "cameras")
+    stamps = _text_column(stamps, count, "stamps")
+    times = [None if time is None else seconds_of(time) for time in _column(times, count, "times")]
     return list(map(Item, keys, cameras, times, stamps))
 
 
 def keys_of(keys: Any) -> list[str]:
+    """One key or several, as a list. Raises `TypeError` for a key that is no string."""
     given = listed(keys)
     for key in given:
         if not isinstance(key, str):
@@ -38,25 +39,29 @@ def keys_of(keys: Any) -> list[str]:
 
 
 def thumbnails_of(thumbnails: Any, count: int) -> list[bytes | None]:
+    """An encoded picture or None for each of `count` items, checked against the size limit."""
     return _limited(_column(thumbnails, count, "thumbnails"), "thumbnails", MAX_THUMBNAIL_BYTES)
 
 
 def window_of(since: Time | None, until: Time | None) -> tuple[float, float] | None:
+    """The first and last POSIX second of a time filter, infinite at an open end; None for no filter."""
     if since is None and until is None:
         return None
-    first, last = (
-        -math.inf if since is None else seconds_of(since),
-        math.inf if until is None else seconds_of(until),
-    )
+    first = -math.inf if since is None else seconds_of(since)
+    last = math.inf if until is None else seconds_of(until)
     if first > last:
         raise InputError(f"expected since to be no later than until, got {since} and {until}")
     return first, last
 
 
 def seconds_of(time: Any) -> float:
+    """A number, a datetime (local if naive) or a `numpy.datetime64`, in POSIX seconds."""
     if isinstance(time, np.datetime64):
         time = (time - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    seconds = time.timestamp() if isinstance(time, datetime) else time
+    try:
+        seconds = time.timestamp() if isinstance(time, datetime) else time
+    except (ValueError, OverflowError) as error:  # a local time at the very end of the calendar
+        raise InputError(f"expected a time between the years 2 and 9998, got {time}") from error
     if not isinstance(seconds, (int, float, np.integer, np.floating)) or math.isnan(seconds):
         raise InputError(
             f"expected a time as POSIX seconds or a datetime, got {time!r}. Use None for no time."
@@ -65,18 +70,25 @@ def seconds_of(time: Any) -> float:
 
 
 def listed(values: Any, repeats: int = 1) -> list[Any]:
-    """Many values, or one that stands for `repeats`."""
+    """Many values as a list, or one value `repeats` times. A string counts as one value."""
     many = isinstance(values, Iterable) and not isinstance(values, (str, bytes))
     return list(values) if many else [values] * repeats
 
 
+def _text_column(values: Any, count: int, name: str) -> list[str | None]:
+    texts = [None if value is None else str(value) for value in _column(values, count, name)]
+    return _limited(texts, name, MAX_TEXT)
+
+
 def _column(values: Any, count: int, name: str) -> list[Any]:
-    if len(column := listed(values, count)) != count:
+    column = listed(values, count)
+    if len(column) != count:
         raise InputError(f"expected {count} {name}, one for each key, got {len(column)}")
     return column
 
 
 def _limited(column: list[Any], name: str, limit: int) -> list[Any]:
-    if (longest := max(map(len, filter(None, column)), default=0)) > limit:
+    longest = max(map(len, filter(None, column)), default=0)
+    if longest > limit:
         raise InputError(f"expected {name} of length up to {limit:,}, got {longest:,}. Store a shorter one.")
     return column

@@ -13,8 +13,8 @@ from vreid_infer.retrieval.nearest import score_blocks
 from vreid_infer.retrieval.reranking import K1, K2, LAMBDA, reranked_scores
 from vreid_infer.support.arrays import Indices, checked_rows, unit_rows
 from vreid_infer.support.checks import require_choice, require_number
+from vreid_infer.support.cores import thread_count
 from vreid_infer.support.errors import InputError
-from vreid_infer.support.system import thread_count
 
 AveragePrecision = Literal["mean", "trapezoid"]
 Shares = NDArray[np.float64]
@@ -22,21 +22,35 @@ Shares = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Metrics:
-    """Accuracies are fractions, averaged over the queries that have a true match."""
+    """What `evaluate` measured. Accuracies are fractions, averaged over the queries that have a true match.
 
-    ap: AveragePrecision  # the formula of `mAP`
+    Attributes:
+        ap: The formula of `mAP`: "mean" or "trapezoid".
+        mAP_mean: The mean of the precisions at a query's true matches.
+        mAP_trapezoid: The trapezoid area under those precisions, as VeRi's scorer has it.
+        mINP: The precision at a query's last true match.
+        cmc: One entry for each gallery item; `cmc[k - 1]` is Rank-k.
+        queries: How many queries were scored.
+        skipped: How many were not, for having no true match in the gallery.
+        junk: How many pairs of one vehicle and one camera were ignored.
+        right: The pairs of one vehicle, counted in 4,096 equal bins of their cosine from -1 to 1.
+        wrong: The same for pairs of two vehicles, which is what `Calibration.fit` takes.
+    """
+
+    ap: AveragePrecision
     mAP_mean: float
     mAP_trapezoid: float
-    mINP: float  # the precision at a query's last true match
-    cmc: Shares  # cmc[k - 1] is Rank-k; one entry for each gallery item
+    mINP: float
+    cmc: Shares
     queries: int
-    skipped: int  # queries with no true match in the gallery
-    junk: int  # ignored pairs of one vehicle and one camera
-    right: Indices  # pairs of one vehicle, counted in equal bins of their score from -1 to 1
-    wrong: Indices  # the same for pairs of two vehicles
+    skipped: int
+    junk: int
+    right: Indices
+    wrong: Indices
 
     @property
     def mAP(self) -> float:
+        """The mean average precision, from 0 to 1, by the formula `ap`."""
         return self.mAP_mean if self.ap == "mean" else self.mAP_trapezoid
 
     def rank(self, k: int) -> float:
@@ -47,14 +61,11 @@ class Metrics:
     @property
     def roc(self) -> tuple[Shares, Shares]:
         """The shares of wrong and of right pairs that are accepted, as the threshold falls."""
-        wrong, right = (
-            np.append(0, bins[::-1].cumsum()) / max(1, bins.sum()) for bins in (self.wrong, self.right)
-        )
-        return wrong, right
+        return _accepted_shares(self.wrong), _accepted_shares(self.right)
 
     @property
     def auc(self) -> float:
-        """The area under the ROC curve."""
+        """The area under the ROC curve: 1 if every right pair outscores every wrong one."""
         wrong, right = self.roc
         return float(np.diff(wrong) @ (right[1:] + right[:-1]) / 2) if self.wrong.any() else 1.0
 
@@ -70,25 +81,41 @@ def evaluate(
     *,
     rerank: bool = False,
 ) -> Metrics:
-    """Rank (G, D) gallery vectors for (Q, D) queries by cosine, and score the ranking.
+    """Rank a gallery by cosine for each query, and score the rankings. Ties keep gallery order.
 
-    With cameras, gallery items of the query's own vehicle and camera are left out. Ties keep
-    gallery order. `ap` is the mean of the precisions at the matches, or the trapezoid area under them.
+    Args:
+        query: (Q, D) vectors of any length.
+        gallery: (G, D) vectors from the same model.
+        query_ids: Q vehicle labels, as numbers or text.
+        gallery_ids: G vehicle labels of the same kind.
+        query_cameras: Q camera labels. With them, a query ignores its own vehicle in its own camera.
+        gallery_cameras: G camera labels, to be given together with the queries'.
+        ap: "mean" for the mean of the precisions at the matches, or "trapezoid" for the area under them.
+        rerank: Whether to rank by k-reciprocal distance instead.
+
+    Returns:
+        `Metrics`, with mAP, Rank-k and the rest as fractions from 0 to 1.
     """
     require_choice("ap", ap, ("mean", "trapezoid"))
     if (query_cameras is None) != (gallery_cameras is None):
         raise InputError("expected cameras for both the queries and the gallery, or for neither")
     items, lengths = checked_rows(gallery, "gallery")  # not normalised, which would copy it
-    queries, threads = unit_rows(query, "query", items.shape[1]), thread_count(None)
+    queries = unit_rows(query, "query", items.shape[1])
     sizes = len(queries), len(items)
-    own_items = _OwnItems(_codes(query_ids, gallery_ids, sizes, "ids"))
+    own_items = _OwnItems(*_codes(query_ids, gallery_ids, sizes, "ids"))
     cameras = None if query_cameras is None else _codes(query_cameras, gallery_cameras, sizes, "cameras")
-    blocks, scales = score_blocks(queries, items), np.reciprocal(lengths)
+
+    threads = thread_count(None)
+    scales = np.reciprocal(lengths)
     if rerank:
         blocks = reranked_scores(queries, items * scales[:, None], K1, K2, LAMBDA, threads)
         scales = np.ones_like(scales)
+    else:
+        blocks = score_blocks(queries, items)
 
-    summaries, histograms, junk = [np.empty((4, 0))], np.zeros((2, _native.SCORE_BINS), np.int64), 0
+    summaries = [np.empty((4, 0))]
+    histograms = np.zeros((2, _native.SCORE_BINS), np.int64)
+    junk = 0
     for first, scores in blocks:
         starts, owners, own = own_items.of(first, len(scores))
         ignored = cameras[0][owners] == cameras[1][own] if cameras else np.zeros(len(own), bool)
@@ -96,16 +123,25 @@ def evaluate(
         summaries.append(_summarise(owners[~ignored], places[~ignored], len(items)))
         histograms += counts
         junk += int(ignored.sum())
-    mean, trapezoid, last, firsts = np.hstack(summaries)
-    if not len(firsts):
+
+    mean_aps, trapezoid_aps, last_precisions, first_places = np.hstack(summaries)
+    scored = len(first_places)
+    if not scored:
         raise InputError(
             "no query has a true match in the gallery. Check that both sides use the same ids, "
             "and that a vehicle is seen by more than one camera."
         )
-    cmc = np.bincount(firsts.astype(int), minlength=len(items)).cumsum() / len(firsts)
-    averages = float(mean.mean()), float(trapezoid.mean()), float(last.mean())
     return Metrics(
-        ap, *averages, cmc, len(firsts), len(queries) - len(firsts), junk, histograms[0], histograms[1]
+        ap=ap,
+        mAP_mean=float(mean_aps.mean()),
+        mAP_trapezoid=float(trapezoid_aps.mean()),
+        mINP=float(last_precisions.mean()),
+        cmc=np.bincount(first_places.astype(int), minlength=len(items)).cumsum() / scored,
+        queries=scored,
+        skipped=len(queries) - scored,
+        junk=junk,
+        right=histograms[0],
+        wrong=histograms[1],
     )
 
 
@@ -121,14 +157,18 @@ def average(results: Sequence[Metrics]) -> Metrics:
     return replace(results[0], **means, **counts)
 
 
+def _accepted_shares(bins: Indices) -> Shares:
+    return np.asarray(np.append(0, bins[::-1].cumsum()) / max(1, bins.sum()))
+
+
 class _OwnItems:
     """Finds the gallery items of each query's vehicle."""
 
-    def __init__(self, ids: tuple[Indices, Indices]) -> None:
-        self._order = np.argsort(ids[1], kind="stable")
-        self._low, self._high = (
-            np.searchsorted(ids[1][self._order], ids[0], side) for side in ("left", "right")
-        )
+    def __init__(self, query_ids: Indices, gallery_ids: Indices) -> None:
+        self._order = np.argsort(gallery_ids, kind="stable")
+        sorted_ids = gallery_ids[self._order]
+        self._low = np.searchsorted(sorted_ids, query_ids, "left")
+        self._high = np.searchsorted(sorted_ids, query_ids, "right")
 
     def of(self, first: int, count: int) -> tuple[Indices, Indices, Indices]:
         """For some queries: where each one's pairs start, and each pair's query and item."""
@@ -147,8 +187,10 @@ def _summarise(owners: Indices, places: Indices, items: int) -> Shares:
     starts = np.flatnonzero(np.diff(owners, prepend=-1))
     sizes = np.diff(starts, append=len(owners))
     found = np.arange(len(owners)) - np.repeat(starts, sizes)
-    after, before = (found + 1) / (places + 1), np.where(places > 0, found / np.maximum(places, 1), 1.0)
-    mean, trapezoid = (np.add.reduceat(values, starts) / sizes for values in (after, (after + before) / 2))
+    after = (found + 1) / (places + 1)  # the precisions with and without each match
+    before = np.where(places > 0, found / np.maximum(places, 1), 1.0)
+    mean = np.add.reduceat(after, starts) / sizes
+    trapezoid = np.add.reduceat((after + before) / 2, starts) / sizes
     return np.stack([mean, trapezoid, after[starts + sizes - 1], places[starts]])
 
 

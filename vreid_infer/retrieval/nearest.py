@@ -4,6 +4,7 @@ A scan of the codes leaves each query the few items whose error bounds reach its
 Those are scored again in float32.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,7 +18,8 @@ from vreid_infer.support.arrays import Indices, Pixels, Vectors
 BLOCK_ROWS = 2048
 QUERIES_AT_ONCE = 2048
 CANDIDATE_BUDGET = 2**21  # for 64 queries; galleries full of near-duplicates reach it
-SCORES_PER_BLOCK, MAX_SCORES_PER_BLOCK = 2**25, 3 * 2**26
+SCORES_PER_BLOCK = 2**25
+MAX_SCORES_PER_BLOCK = 3 * 2**26
 FAST_PRODUCT_ROWS = 256  # with fewer, reading the items takes longer than multiplying them
 ROW = np.dtype([("id", "<i8"), ("time", "<f8"), ("camera", "<i8"), ("scale", "<f4"), ("error", "<f4")])
 VARIANT = _native.scan_variants()[0]
@@ -30,11 +32,14 @@ class Block(NamedTuple):
     codes: Pixels
 
     def decoded(self, dim: int) -> Vectors:
+        """The block's (N, dim) vectors, as nearly as their codes give them."""
         return np.asarray((self.codes[:, :dim] - np.float32(128)) * self.rows["scale"][:, None])
 
 
 @dataclass(frozen=True)
 class Filter:
+    """Which items a search considers: those of these camera numbers, in this window, after this id."""
+
     cameras: Sequence[int] | None = None
     window: tuple[float, float] | None = None  # both ends included
     after_id: int = -1
@@ -45,6 +50,14 @@ class Candidates(NamedTuple):
 
     queries: Indices
     ids: Indices
+    considered: int  # items that pass the filter
+
+
+class Nearest(NamedTuple):
+    """The best K items for each of Q queries, best first."""
+
+    ids: Indices  # (Q, K)
+    scores: Vectors  # (Q, K) cosines
     considered: int  # items that pass the filter
 
 
@@ -59,14 +72,17 @@ def encode(units: Vectors, first_id: int) -> Block:
     rounded = np.rint(steps)
     steps -= rounded
     rows = np.zeros(len(units), ROW)
-    rows["id"], rows["scale"] = np.arange(first_id, first_id + len(units)), scales
+    rows["id"] = np.arange(first_id, first_id + len(units))
+    rows["scale"] = scales
     rows["error"] = np.sqrt(np.einsum("ij,ij->i", steps, steps)) * scales
     return Block(rows, (_padded(rounded) + 128).astype(np.uint8))
 
 
 def scan(blocks: Sequence[Block], queries: Vectors, k: int, only: Filter, threads: int) -> Candidates | None:
-    """None if several queries together have too many candidates to hold."""
-    budget = max(CANDIDATE_BUDGET // -(-len(queries) // 256), 1) if len(queries) > 1 else 2**62
+    """The items that could be among each unit query's best k, or None if they are too many to hold."""
+    budget = 2**62  # a single query cannot be split, so it has no limit
+    if len(queries) > 1:
+        budget = max(1, CANDIDATE_BUDGET // math.ceil(len(queries) / 256))
     found = _native.scan(
         blocks, _padded(queries), k, only.cameras, only.window, only.after_id, budget, threads, VARIANT
     )
@@ -81,41 +97,50 @@ def nearest(
     threads: int,
     scanner: Scanner,
     rescore: Rescorer,
-) -> tuple[Indices, Vectors, int]:
-    """Each unit query's best ids and cosines, and how many items were considered. Ties go to the lower id."""
-    ids, scores, considered = [], [], 0
-    start, step = 0, QUERIES_AT_ONCE
+) -> Nearest:
+    """The k best items that pass the filter, for each of (Q, D) unit queries. Ties go to the lower id.
+
+    `scanner` proposes candidates from the codes, and `rescore` gives their exact cosines.
+    """
+    if not len(queries):
+        return Nearest(np.empty((0, 0), np.int64), np.empty((0, 0), np.float32), 0)
+    ids = []
+    scores = []
+    start = 0
+    step = QUERIES_AT_ONCE
     while start < len(queries):
         part = queries[start : start + step]
-        if (found := scanner(blocks, part, k, only, threads)) is None:
+        found = scanner(blocks, part, k, only, threads)
+        if found is None:  # too many candidates to hold
             step = max(1, len(part) // 8)
             continue
-        cosines, considered = rescore(part, found), found.considered
-        order = np.lexsort((found.ids, -cosines, found.queries))
-        firsts = np.searchsorted(found.queries[order], np.arange(len(part)))
-        best = order[firsts[:, None] + np.arange(min(k, considered))]
+        considered = found.considered
+        cosines = rescore(part, found)
+        by_query_then_rank = np.lexsort((found.ids, -cosines, found.queries))
+        query_starts = np.searchsorted(found.queries[by_query_then_rank], np.arange(len(part)))
+        best = by_query_then_rank[query_starts[:, None] + np.arange(min(k, considered))]
         ids.append(found.ids[best])
         scores.append(cosines[best])
         start += len(part)
-    if not ids:
-        return np.empty((0, 0), np.int64), np.empty((0, 0), np.float32), 0
-    return np.concatenate(ids), np.concatenate(scores).clip(-1, 1), considered
+    return Nearest(np.concatenate(ids), np.concatenate(scores).clip(-1, 1), considered)
 
 
-def nearest_rows(queries: Vectors, items: Vectors, k: int, threads: int) -> tuple[Indices, Vectors]:
-    """`nearest` among unit vectors in memory."""
+def nearest_rows(queries: Vectors, items: Vectors, k: int, threads: int) -> Nearest:
+    """The k best of (G, D) unit vectors for each of (Q, D) unit queries. An id is a row of `items`."""
 
     def rescore(part: Vectors, found: Candidates) -> Vectors:
         return _native.pair_dots(part, found.queries, items, found.ids, threads)
 
     blocks = [encode(items[start : start + BLOCK_ROWS], start) for start in range(0, len(items), BLOCK_ROWS)]
-    return nearest(blocks, queries, k, Filter(), threads, scan, rescore)[:2]
+    return nearest(blocks, queries, k, Filter(), threads, scan, rescore)
 
 
 def score_blocks(queries: Vectors, items: Vectors) -> Iterator[tuple[int, Vectors]]:
-    """All dot products, as a first row and a block of rows. Each block overwrites the last."""
-    count = max(1, len(items))
-    step = max(1, SCORES_PER_BLOCK // count, min(FAST_PRODUCT_ROWS, MAX_SCORES_PER_BLOCK // count))
+    """Yield all (Q, G) dot products as a first row and a block of rows. Each block overwrites the last."""
+    columns = max(1, len(items))
+    rows_by_memory = SCORES_PER_BLOCK // columns
+    rows_by_speed = min(FAST_PRODUCT_ROWS, MAX_SCORES_PER_BLOCK // columns)
+    step = max(1, rows_by_memory, rows_by_speed)
     buffer = np.empty((min(step, len(queries)), len(items)), np.float32)
     for start in range(0, len(queries), step):
         part = queries[start : start + step]

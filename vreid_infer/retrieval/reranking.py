@@ -14,9 +14,12 @@ from vreid_infer import _native
 from vreid_infer.retrieval.nearest import nearest_rows, score_blocks
 from vreid_infer.support.arrays import Indices, Vectors, unit_rows
 from vreid_infer.support.checks import require_number
-from vreid_infer.support.system import thread_count
+from vreid_infer.support.cores import thread_count
 
-K1, K2, LAMBDA = 20, 6, 0.3
+# The paper's defaults.
+K1 = 20
+K2 = 6
+LAMBDA = 0.3
 
 
 def rerank(
@@ -29,14 +32,26 @@ def rerank(
     lambda_value: float = LAMBDA,
     threads: int | None = None,
 ) -> tuple[Indices, Vectors]:
-    """Each query's k best gallery rows and their re-ranked distances, as two (Q, min(k, G)) arrays.
+    """Rank a gallery by k-reciprocal distance, which favours items whose neighbours are the query's too.
 
-    The queries are each other's neighbours too. `lambda_value` is the plain distance's share.
+    Args:
+        query: (Q, D) vectors of any length. They count as each other's neighbours as well.
+        gallery: (G, D) vectors from the same model.
+        k: How many gallery rows to return for each query.
+        k1: How many neighbours of a vector are tested for being reciprocal.
+        k2: Over how many neighbours a vector's neighbourhood is averaged.
+        lambda_value: The plain distance's share of the result, from 0 to 1.
+        threads: How many cores to use. By default, all.
+
+    Returns:
+        Each query's best gallery rows, and their distances from 0 to 1: two (Q, min(k, G)) arrays.
     """
     require_number("k", k, 1, math.inf, whole=True)
     items = unit_rows(gallery, "gallery")
-    queries, k = unit_rows(query, "query", items.shape[1]), min(k, len(items))
-    rows, distances = np.empty((len(queries), k), np.int64), np.empty((len(queries), k), np.float32)
+    queries = unit_rows(query, "query", items.shape[1])
+    k = min(k, len(items))
+    rows = np.empty((len(queries), k), np.int64)
+    distances = np.empty((len(queries), k), np.float32)
     for start, block in reranked_scores(queries, items, k1, k2, lambda_value, thread_count(threads)):
         for q, scores in enumerate(block, start):
             ahead = np.flatnonzero(scores >= np.partition(scores, -k)[-k])
@@ -48,20 +63,22 @@ def rerank(
 def reranked_scores(
     queries: Vectors, items: Vectors, k1: int, k2: int, lambda_value: float, threads: int
 ) -> Iterator[tuple[int, Vectors]]:
-    """`score_blocks` for unit vectors, with 1 - 2 x the re-ranked distance for each cosine."""
+    """Yield blocks as `score_blocks` does for unit vectors, each score 1 - 2 x the re-ranked distance."""
     require_number("k1", k1, 1, 1000, whole=True)
     require_number("k2", k2, 1, 1000, whole=True)
     require_number("lambda_value", lambda_value, 0, 1)
     if not len(queries) or not len(items):
         return
     encoded, farthest = _encode(np.vstack([queries, items]), k1, k2, threads)
-    by_query, by_neighbour = (
-        (matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data.astype(np.float32))
-        for matrix in (encoded[: len(queries)], encoded[len(queries) :].T.tocsr())
-    )
+    by_query = _csr_arrays(encoded[: len(queries)])
+    by_neighbour = _csr_arrays(encoded[len(queries) :].T.tocsr())
     for start, block in score_blocks(queries, items):
         _native.blend_jaccard(block, start, by_query, by_neighbour, farthest, lambda_value, threads)
         yield start, block
+
+
+def _csr_arrays(matrix: Any) -> tuple[Indices, Indices, Vectors]:
+    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data.astype(np.float32)
 
 
 def _encode(units: Vectors, k1: int, k2: int, threads: int) -> tuple[Any, Vectors]:
@@ -69,8 +86,9 @@ def _encode(units: Vectors, k1: int, k2: int, threads: int) -> tuple[Any, Vector
     from scipy import sparse
 
     count = len(units)
-    neighbours = nearest_rows(units, units, max(k1 + 1, k2), threads)[0]
-    farthest = np.maximum((1 + nearest_rows(-units, units, 1, threads)[1][:, 0]) ** 2, 1e-12)
+    neighbours = nearest_rows(units, units, max(k1 + 1, k2), threads).ids
+    lowest_cosines = -nearest_rows(-units, units, 1, threads).scores[:, 0]
+    farthest = np.maximum((1 - lowest_cosines) ** 2, 1e-12)
 
     def first(k: int) -> Any:
         columns = neighbours[:, :k]
@@ -79,7 +97,12 @@ def _encode(units: Vectors, k1: int, k2: int, threads: int) -> tuple[Any, Vector
             (np.ones(columns.size, np.float32), columns.flatten(), starts), (count, count)
         )
 
-    mutual, close = (among.multiply(among.T).tocsr() for among in (first(k1 + 1), first(round(k1 / 2) + 1)))
+    def reciprocal(k: int) -> Any:
+        among = first(k + 1)  # a vector is its own first neighbour
+        return among.multiply(among.T).tocsr()
+
+    mutual = reciprocal(k1)
+    close = reciprocal(round(k1 / 2))
     # A neighbour brings its own close neighbours along if over two thirds of them are neighbours already.
     joining = (mutual @ close.T).multiply(mutual).tocsr()
     joining.data = (3 * joining.data > 2 * np.diff(close.indptr)[joining.indices]).astype(np.float32)

@@ -9,25 +9,32 @@ Pixels = NDArray[np.uint8]
 Vectors = NDArray[np.float32]
 Indices = NDArray[np.int64]
 MAX_DIM = 16384
+MIN_SQUARED_LENGTH = 1e-30
 
 
 def checked_rows(vectors: ArrayLike, name: str, dim: int | None = None) -> tuple[Vectors, Vectors]:
-    """(N, D) or (D,) vectors as float32 rows, copied only if need be, and their lengths."""
+    """Return (N, D) or (D,) vectors as (N, D) float32 rows, copied only if need be, and their N lengths.
+
+    Raises `InputError` about `name` if D is not `dim`, or if a row is zero or not finite.
+    """
     given = np.asarray(vectors, dtype=np.float32, order="C")
-    rows = given.reshape(0, dim) if dim and given.shape == (0,) else np.atleast_2d(given)
-    if rows.ndim != 2 or rows.shape[1] != (dim or rows.shape[1]) or rows.shape[1] > MAX_DIM:
+    is_empty_list = given.shape == (0,)
+    rows = given.reshape(0, dim) if dim and is_empty_list else np.atleast_2d(given)
+    if rows.ndim != 2 or rows.shape[1] > MAX_DIM or (dim and rows.shape[1] != dim):
         wanted = f"(N, {dim})" if dim else f"(N, D) with D up to {MAX_DIM}"
         raise InputError(f"{name}: expected shape {wanted}, got {rows.shape}. Use one model for all vectors.")
-    squares = np.einsum("ij,ij->i", rows, rows)
-    if len(bad := np.flatnonzero(~((squares > 1e-30) & (squares < np.inf)))):
+
+    squared_lengths = np.einsum("ij,ij->i", rows, rows)
+    usable = (squared_lengths > MIN_SQUARED_LENGTH) & (squared_lengths < np.inf)
+    if not usable.all():
         raise InputError(
-            f"{name}: expected finite, non-zero vectors, but row {bad[0]} is not. "
+            f"{name}: expected finite, non-zero vectors, but row {usable.argmin()} is not. "
             'Leave out the rows that on_error="nan" marked.'
         )
-    return rows, np.sqrt(squares)
+    return rows, np.sqrt(squared_lengths)
 
 
 def unit_rows(vectors: ArrayLike, name: str, dim: int | None = None) -> Vectors:
-    """A checked copy, scaled to unit length."""
+    """Return a new (N, D) float32 array of the vectors at unit length, checked as by `checked_rows`."""
     rows, lengths = checked_rows(vectors, name, dim)
     return rows / lengths[:, None]

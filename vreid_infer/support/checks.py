@@ -10,14 +10,23 @@ from vreid_infer.support.errors import InputError
 BAD_RECORD = ValueError, LookupError, TypeError, AttributeError, RecursionError
 
 
-def require_number(name: str, value: Any, low: float, high: float, whole: bool = False) -> None:
+def require_number(
+    name: str, value: Any, low: float, high: float, *, whole: bool = False, above: bool = False
+) -> None:
+    """Raise `InputError` about `name` unless `value` is a number from `low` to `high`, both included.
+
+    `whole` demands an integer, and `above` excludes `low` itself. NaN and booleans never pass.
+    """
     is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
-    if not (is_number and low <= value <= high):
-        kind = "a whole number" if whole else "a number"
-        reach = f"to {high:,}" if high < math.inf else "up"
-        raise InputError(f"expected {name} to be {kind} from {low:,} {reach}, got {value!r:.60}")
+    if is_number and low <= value <= high and not (above and value == low):
+        return
+    kind = "a whole number" if whole else "a number"
+    start = f"above {low:,} and" if above else f"from {low:,}"
+    end = f"up to {high:,}" if high < math.inf else "up"
+    raise InputError(f"expected {name} to be {kind} {start} {end}, got {value!r:.60}")
 
 
 def require_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+    """Raise `InputError` about `name`, listing the choices, unless `value` is one of them."""
     if value not in choices:
         raise InputError(f"expected {name} to be one of {', '.join(map(repr, choices))}, got {value!r:.60}")

@@ -1,7 +1,6 @@
 """Reads files up to a limit, and writes them whole or not at all."""
 
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,15 +10,19 @@ from pathlib import Path
 from vreid_infer.support.errors import InputError
 
 PathLike = str | os.PathLike[str]
-MAX_TEXT_BYTES, MAX_MODEL_BYTES = 2**30, 2**31  # the second is the limit of the ONNX format
+MAX_TEXT_BYTES = 2**30
+_NO_SPACE_OR_PERMISSION = EACCES, EDQUOT, EFBIG, ENOSPC, EPERM, EROFS
 
 
 def require_size(path: PathLike, limit: int, kind: str) -> None:
-    if (size := os.stat(path).st_size) > limit:
+    """Refuse a file of more than `limit` bytes. `kind` says what it should be, such as "a model"."""
+    size = os.stat(path).st_size
+    if size > limit:
         raise InputError(f"{path}: expected {kind} of at most {limit / 2**30:g} GiB, got {size:,} bytes")
 
 
 def read_text(file: Path) -> str:
+    """The text of a UTF-8 file of up to 1 GiB, without its byte-order mark."""
     require_size(file, MAX_TEXT_BYTES, "a list")
     try:
         return file.read_text(encoding="utf-8-sig")
@@ -30,15 +33,13 @@ def read_text(file: Path) -> str:
 
 
 def check_output(path: PathLike, suffix: str | None = None, source: PathLike | None = None) -> None:
-    """Refuses, before any slow work, a name that cannot be written or that may replace an input by a slip."""
+    """Refuse, before any slow work, a name that cannot be written, lacks `suffix` or is the `source`."""
     path = Path(path)
     if source is not None and path.resolve() == Path(source).resolve():
         raise InputError(f"{path}: that is the source. Choose another output name.")
     if suffix is not None and path.suffix.lower() != suffix:
         raise InputError(f"{path}: expected an output name that ends in {suffix}")
-    home = next(
-        folder for folder in (path / "_" if path.is_dir() else path).absolute().parents if folder.exists()
-    )
+    home = path.absolute() if path.is_dir() else _nearest_existing_parent(path)
     if not home.is_dir():
         raise NotADirectoryError(f"{path}: expected {home} to be a folder, got a file. Choose another name.")
     if not os.access(home, os.W_OK | os.X_OK):
@@ -60,7 +61,7 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
 
 @contextmanager
 def atomic_folder(path: PathLike) -> Iterator[Path]:
-    """The same for a folder of files, which must be new."""
+    """Yield a temporary folder that becomes `path`, a new name, if and only if the block succeeds."""
     if Path(path).exists():
         raise FileExistsError(f"{path} exists. Remove it, or choose another name.")
     check_output(path)
@@ -72,12 +73,13 @@ def atomic_folder(path: PathLike) -> Iterator[Path]:
 
 
 def write_file(path: PathLike, content: bytes) -> None:
+    """Create or replace a file atomically, with any folders that it needs."""
     with atomic_path(path) as temporary:
         temporary.write_bytes(content)
 
 
 def write_files(contents: dict[Path, bytes]) -> None:
-    """None is replaced until all are on the disk."""
+    """Create or replace several files. None is replaced until all are on the disk."""
     with ExitStack() as pending:
         for path, content in contents.items():
             temporary = pending.enter_context(atomic_path(path))
@@ -85,26 +87,38 @@ def write_files(contents: dict[Path, bytes]) -> None:
             _flush(temporary)
 
 
+def _nearest_existing_parent(path: Path) -> Path:
+    return next(parent for parent in path.absolute().parents if parent.exists())
+
+
 @contextmanager
 def _stand_in(path: Path) -> Iterator[Path]:
-    temporary = path.with_name(f".{secrets.token_hex(6)}{path.suffix}")
+    """Yield a hidden name beside `path`, and rename it to `path`. A failure leaves nothing behind."""
+    temporary = path.with_name(f".{os.urandom(6).hex()}{path.suffix}")
     new_folders = [folder for folder in path.parents if not folder.exists()]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
         temporary.replace(path)
     except BaseException as error:
-        with suppress(OSError):
-            shutil.rmtree(temporary) if temporary.is_dir() else temporary.unlink()
-        for folder in new_folders:
-            with suppress(OSError):
-                folder.rmdir()
-        if isinstance(error, OSError) and error.errno in (EACCES, EDQUOT, EFBIG, ENOSPC, EPERM, EROFS):
+        _discard(temporary, new_folders)
+        if isinstance(error, OSError) and error.errno in _NO_SPACE_OR_PERMISSION:
             raise type(error)(
                 f"{path}: cannot be written ({os.strerror(error.errno)}). Nothing was changed. "
                 "Check free space and folder permissions."
             ) from error
         raise
+
+
+def _discard(temporary: Path, new_folders: list[Path]) -> None:
+    with suppress(OSError):
+        if temporary.is_dir():
+            shutil.rmtree(temporary)
+        else:
+            temporary.unlink()
+    for folder in new_folders:
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def _flush(path: Path) -> None:

@@ -13,7 +13,7 @@ from vreid_infer import _native
 from vreid_infer.backends.cuda import driver, kernels
 from vreid_infer.backends.cuda.frames import device_image
 from vreid_infer.backends.cuda.plugin import find_nvcc
-from vreid_infer.cli import main
+from vreid_infer.cli.entry import main
 from vreid_infer.train.models.perspective import warp
 
 ARCHITECTURES = "sm_75", "sm_87", "sm_89", "sm_90"
@@ -92,8 +92,7 @@ def test_crops_match_the_hosts(launch, bgr):
     found, expected = np.zeros((2, 70, 40, 40, 3), np.uint8)
     launch(
         kernels.resize_crops,
-        [device_image(CudaArray(frame))[span] for span in spans],
-        bgr,
+        [device_image(CudaArray(frame), "bgr" if bgr else "rgb")[span] for span in spans],
         found.ctypes.data,
         40,
     )

@@ -7,7 +7,7 @@ from PIL import Image
 
 from tests.helpers import cosines
 from vreid_infer import Embedder
-from vreid_infer.backends.onnx_cpu import OnnxFile
+from vreid_infer.backends.onnx_file import OnnxFile
 from vreid_infer.export.convert import export
 
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])

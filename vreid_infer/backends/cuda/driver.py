@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from vreid_infer.support.errors import RunError
-from vreid_infer.support.system import import_extra
+from vreid_infer.support.extras import import_extra
 
 LEGACY_STREAM = 1
 
 
 def gpu_count() -> int:
-    """Needs no package, and takes no time where there is no driver."""
+    """How many GPUs the NVIDIA driver shows. It needs no package, and takes no time without a driver."""
     try:
         library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
@@ -28,6 +28,7 @@ def gpu_count() -> int:
 
 @functools.cache
 def api() -> Any:
+    """The `cuda.bindings.driver` module."""
     return import_extra("cuda.bindings.driver", "gpu")
 
 
@@ -48,16 +49,12 @@ class Device:
                 f"this needs cuda:{index}, but the NVIDIA driver shows {count} GPUs. Check `nvidia-smi`."
             )
         call("cuInit", 0)
-        self.index, handle = index, call("cuDeviceGet", index)
+        self.index = index
+        handle = call("cuDeviceGet", index)
         self.name: str = call("cuDeviceGetName", 128, handle).partition(b"\0")[0].decode()
-        major, minor = (
-            call(
-                "cuDeviceGetAttribute",
-                getattr(api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"),
-                handle,
-            )
-            for part in ("MAJOR", "MINOR")
-        )
+        attributes = api().CUdevice_attribute
+        major = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle)
+        minor = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle)
         self.architecture = f"sm_{major}{minor}"
         self._context = call("cuDevicePrimaryCtxRetain", handle)
 
@@ -73,6 +70,7 @@ class Device:
 
 @functools.cache
 def get_device(index: int) -> Device:
+    """The one `Device` for a GPU's number."""
     return Device(index)
 
 
@@ -80,14 +78,17 @@ class Resources:
     """Hands out streams, memory and graphs, and frees them in reverse. Their device must be current."""
 
     def __init__(self, device: Device) -> None:
-        self._device, self._stack = device, contextlib.ExitStack()
+        self._device = device
+        self._stack = contextlib.ExitStack()
 
     def stream(self) -> int:
+        """A new stream, which does not wait for the default one."""
         return self._own(
             "cuStreamDestroy", call("cuStreamCreate", int(api().CUstream_flags.CU_STREAM_NON_BLOCKING))
         )
 
     def memory(self, size: int) -> int:
+        """The address of `size` new bytes on the GPU."""
         return self._own("cuMemFree", call("cuMemAlloc", max(size, 1)))
 
     def pinned(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -109,9 +110,11 @@ class Resources:
         return self._own("cuGraphExecDestroy", call("cuGraphInstantiate", graph, 0)) if enqueued else None
 
     def on_close(self, action: Callable[[], object]) -> None:
+        """Have `close` call `action`, before it frees what was handed out earlier."""
         self._stack.callback(action)
 
     def close(self) -> None:
+        """Free everything, the newest first."""
         with self._device.current():
             self._stack.close()
 

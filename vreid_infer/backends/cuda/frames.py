@@ -1,17 +1,21 @@
 """Frames that are already in GPU memory, taken through DLPack or __cuda_array_interface__."""
 
 import ctypes
+import math
+from collections.abc import Sequence
 from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from vreid_infer.backends.cuda import driver
-from vreid_infer.pixels.images import ImageError, colour_layout
+from vreid_infer.pixels.images import Color, ImageError, colour_layout
 from vreid_infer.support.arrays import Pixels
 
-DLPACK_CUDA, DLPACK_CUDA_MANAGED, DLPACK_UNSIGNED = 2, 13, 1
+DLPACK_CUDA = 2
+DLPACK_CUDA_MANAGED = 13
+DLPACK_UINT8 = 1, 8, 1  # type code, bits and lanes
 
 
 class _DLPackArray(Protocol):
@@ -28,27 +32,61 @@ GpuArray = _DLPackArray | _CudaArray
 
 @dataclass(frozen=True)
 class DeviceImage:
-    """An HxWx3 uint8 view of GPU memory. Slicing its rows and columns gives another."""
+    """An (H, W, 3) uint8 RGB view of GPU memory. Slicing its rows and columns gives another."""
 
     address: int
     shape: tuple[int, int, int]
-    strides: tuple[int, int, int]
+    strides: tuple[int, int, int]  # in bytes
     gpu: int
     owner: object  # keeps the memory alive
 
     def __getitem__(self, where: tuple[slice, slice]) -> "DeviceImage":
         rows, columns = where
         address = self.address + rows.start * self.strides[0] + columns.start * self.strides[1]
-        return replace(self, address=address, shape=(rows.stop - rows.start, columns.stop - columns.start, 3))
+        shape = rows.stop - rows.start, columns.stop - columns.start, 3
+        return replace(self, address=address, shape=shape)
 
     def download(self) -> Pixels:
-        """A host copy, for backends that cannot read GPU memory."""
+        """An (H, W, 3) RGB copy on the host, for backends that cannot read GPU memory."""
         reaches = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
         lowest = sum(min(reach, 0) for reach in reaches)
         span = np.empty(sum(map(abs, reaches)) + 1, np.uint8)
         with driver.get_device(self.gpu).current():
             driver.call("cuMemcpyDtoH", span.ctypes.data, self.address + lowest, span.nbytes)
         return np.ndarray(self.shape, np.uint8, span, -lowest, self.strides)
+
+
+def device_image(frame: Any, color: Color) -> DeviceImage | None:
+    """An RGB view of a frame in the order `color`, once its producer has written it. None if not on a GPU."""
+    shared = _through_dlpack(frame) or _through_cuda_array_interface(frame)
+    if shared is None:
+        return None
+    if not shared.is_uint8:
+        raise ImageError(
+            "expected a uint8 frame on the GPU, got another type. Scale it to 0..255 and convert it."
+        )
+    shape, strides = colour_layout(shared.shape, shared.strides or _packed_strides(shared.shape))
+    gpu = _gpu_holding(shared.address) if shared.gpu is None else shared.gpu
+    with driver.get_device(gpu).current():
+        driver.call("cuStreamSynchronize", shared.stream)
+
+    address = shared.address
+    if color == "bgr":  # start at the third channel, and step backwards
+        address += 2 * strides[2]
+        strides = strides[0], strides[1], -strides[2]
+    return DeviceImage(address, shape, strides, gpu, shared.owner)
+
+
+class _Shared(NamedTuple):
+    """What either protocol says about an array."""
+
+    address: int
+    shape: Sequence[int]
+    strides: Sequence[int] | None  # None if packed
+    is_uint8: bool
+    gpu: int | None
+    stream: int  # the array is ready when this stream is
+    owner: object
 
 
 class _DLTensor(ctypes.Structure):
@@ -70,30 +108,45 @@ _capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p
 )
 
 
-def device_image(frame: Any) -> DeviceImage | None:
-    """A view of `frame` once its producer has finished writing it, or None if it is not on a GPU."""
-    kind, gpu = frame.__dlpack_device__() if hasattr(frame, "__dlpack_device__") else (0, 0)
-    stream = driver.LEGACY_STREAM
-    if kind in (DLPACK_CUDA, DLPACK_CUDA_MANAGED):
-        owner = frame.__dlpack__(stream=stream)  # makes that stream wait for the producer's
-        tensor = _DLTensor.from_address(_capsule_pointer(owner, b"dltensor"))
-        is_uint8 = (tensor.code, tensor.bits, tensor.lanes) == (DLPACK_UNSIGNED, 8, 1)
-        address, shape = (tensor.data or 0) + tensor.byte_offset, tensor.shape[: tensor.ndim]
-        strides = tensor.strides[: tensor.ndim] if tensor.strides else None
-    elif interface := getattr(frame, "__cuda_array_interface__", None):
-        owner, gpu, stream = frame, None, interface.get("stream") or stream
-        is_uint8 = np.dtype(interface["typestr"]) == np.uint8
-        address, shape, strides = interface["data"][0], interface["shape"], interface.get("strides")
-    else:
+def _through_dlpack(frame: Any) -> _Shared | None:
+    if not hasattr(frame, "__dlpack_device__"):
         return None
-    if not is_uint8:
-        raise ImageError(
-            "expected a uint8 frame on the GPU, got another type. Scale it to 0..255 and convert it."
-        )
-    layout = colour_layout(shape, strides or [int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))])
-    if gpu is None:
-        ordinal = driver.api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        gpu = driver.call("cuPointerGetAttribute", ordinal, address)
-    with driver.get_device(gpu).current():
-        driver.call("cuStreamSynchronize", stream)
-    return DeviceImage(address, *layout, gpu, owner)
+    kind, gpu = frame.__dlpack_device__()
+    if kind not in (DLPACK_CUDA, DLPACK_CUDA_MANAGED):
+        return None
+    capsule = frame.__dlpack__(stream=driver.LEGACY_STREAM)  # makes that stream wait for the producer's
+    tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    return _Shared(
+        address=(tensor.data or 0) + tensor.byte_offset,
+        shape=tensor.shape[: tensor.ndim],
+        strides=tensor.strides[: tensor.ndim] if tensor.strides else None,
+        is_uint8=(tensor.code, tensor.bits, tensor.lanes) == DLPACK_UINT8,
+        gpu=gpu,
+        stream=driver.LEGACY_STREAM,
+        owner=capsule,
+    )
+
+
+def _through_cuda_array_interface(frame: Any) -> _Shared | None:
+    interface = getattr(frame, "__cuda_array_interface__", None)
+    if not interface:
+        return None
+    return _Shared(
+        address=interface["data"][0],
+        shape=interface["shape"],
+        strides=interface.get("strides"),
+        is_uint8=np.dtype(interface["typestr"]) == np.uint8,
+        gpu=None,
+        stream=interface.get("stream") or driver.LEGACY_STREAM,
+        owner=frame,
+    )
+
+
+def _packed_strides(shape: Sequence[int]) -> list[int]:
+    return [int(math.prod(shape[axis + 1 :])) for axis in range(len(shape))]
+
+
+def _gpu_holding(address: int) -> int:
+    ordinal = driver.api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    gpu: int = driver.call("cuPointerGetAttribute", ordinal, address)
+    return gpu

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 from collections.abc import Sequence
 from ctypes import c_bool, c_int, c_longlong, c_void_p
 from pathlib import Path
@@ -11,10 +12,10 @@ from vreid_infer import _native
 from vreid_infer.backends.cuda import driver
 from vreid_infer.backends.cuda.frames import DeviceImage
 from vreid_infer.support.errors import InputError, RunError
-from vreid_infer.support.system import import_extra
+from vreid_infer.support.extras import import_extra
 
 SOURCES = Path(_native.__file__).with_name("csrc")
-THREADS, CROPS_PER_LAUNCH = 256, 64
+CROPS_PER_LAUNCH = 64
 
 
 class _WarpJob(ctypes.Structure):
@@ -42,21 +43,27 @@ def warp(
 ) -> None:
     """Enqueue the warp. `addresses` are the maps, the FP32 homographies and the result; `shape` is NCHW."""
     images, channels, height, width = shape
-    per_item = 4 if channels_last and not half else 8
-    if channels_last and (channels % per_item or addresses[0] % 16 or addresses[2] % 16):
-        raise InputError(f"expected aligned channels-last maps with channels in {per_item}s, got {channels}")
+    maps, _, result = addresses
+    pixel_bytes = channels * (2 if half else 4)
+    if channels_last and any(offset % _native.VECTOR_BYTES for offset in (maps, result, pixel_bytes)):
+        raise InputError(
+            f"expected channels-last maps whose pixels start on multiples of {_native.VECTOR_BYTES} bytes, "
+            f"got {channels} channels at {maps:#x}"
+        )
     job = _WarpJob(*addresses, channels, height, width, half, channels_last)
-    _launch(device, stream, b"vreid_warp", job, height * width * -(-channels // per_item), images)
+    items = _native.warp_items(channels, height, width, half, channels_last)
+    _launch(device, stream, b"vreid_warp", job, items, images)
 
 
 def resize_crops(
-    device: driver.Device, stream: int, crops: Sequence[DeviceImage], bgr: bool, out: int, size: int
+    device: driver.Device, stream: int, crops: Sequence[DeviceImage], out: int, size: int
 ) -> None:
     """Enqueue the resizing of crops into an (N, size, size, 3) RGB batch at the address `out`."""
     for start in range(0, len(crops), CROPS_PER_LAUNCH):
-        job, chunk = _CropJob(out + start * size * size * 3, size), crops[start : start + CROPS_PER_LAUNCH]
+        chunk = crops[start : start + CROPS_PER_LAUNCH]
+        job = _CropJob(out + start * size * size * 3, size)
         for n, crop in enumerate(chunk):
-            job.crops[n] = _Image(crop.address, crop.shape[:2], crop.strides, bgr)
+            job.crops[n] = _Image(crop.address, crop.shape[:2], crop.strides, bgr=False)
         _launch(device, stream, b"vreid_crop", job, size * size, len(chunk))
 
 
@@ -89,7 +96,8 @@ def _launch(
     device: driver.Device, stream: int, name: bytes, job: ctypes.Structure, items: int, images: int
 ) -> None:
     arguments = (c_void_p * 1)(ctypes.addressof(job))
-    grid, block = (-(-items // THREADS), images, 1), (THREADS, 1, 1)
+    grid = math.ceil(items / _native.THREADS_PER_BLOCK), images, 1
+    block = _native.THREADS_PER_BLOCK, 1, 1
     with device.current():
         driver.call(
             "cuLaunchKernel",

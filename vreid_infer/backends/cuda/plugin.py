@@ -10,11 +10,12 @@ from typing import Any
 
 from vreid_infer.backends.cuda import driver
 from vreid_infer.backends.cuda.kernels import SOURCES
+from vreid_infer.support.caches import cache_folder
 from vreid_infer.support.errors import RunError
 from vreid_infer.support.files import atomic_path
-from vreid_infer.support.system import cache_folder
 
-PLUGIN_NAME, PLUGIN_VERSION = "VreidPerspective", "1"
+PLUGIN_NAME = "VreidPerspective"
+PLUGIN_VERSION = "1"
 _loading = threading.Lock()
 
 
@@ -27,6 +28,7 @@ def plugin_path() -> Path:
 
 
 def find_nvcc() -> str | None:
+    """The path of CUDA's compiler, from the PATH or under $CUDA_HOME, or None."""
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")  # JetPack keeps it off the PATH
     return shutil.which("nvcc") or shutil.which("nvcc", path=toolkit)
 
@@ -57,7 +59,8 @@ def build_plugin(include: Path | None = None, architectures: list[str] | None = 
 
 def load_plugin(trt: Any) -> None:
     """Register the plugin with TensorRT, unless it is there already."""
-    registry, path = trt.get_plugin_registry(), plugin_path()
+    registry = trt.get_plugin_registry()
+    path = plugin_path()
     with _loading:
         if any(creator.name == PLUGIN_NAME for creator in registry.all_creators):
             return

@@ -1,20 +1,20 @@
-"""The bench command."""
+"""`vreid bench`."""
 
 import json
-import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from vreid_infer.backends.loading import BACKENDS
-from vreid_infer.cli.common import AddCommand, command, positive, printable, typical_crops
+from vreid_infer.cli.inputs import typical_crops
+from vreid_infer.cli.options import positive
+from vreid_infer.cli.printing import printable, tell
+from vreid_infer.models.formats import BACKENDS
 from vreid_infer.models.record import PRECISIONS
 from vreid_infer.support.files import check_output, write_file
 
 
-def add_commands(add: AddCommand) -> None:
-    parser = command(add, "bench", bench)
+def add_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "model", type=Path, nargs="?", help="a model file or a run's folder (default: the bundled model)"
     )
@@ -38,7 +38,7 @@ def add_commands(add: AddCommand) -> None:
     )
     sweep = parser.add_argument_group("what to sweep, each as a list with commas")
     for flag, kind, text in (
-        ("--backend", str, f"of {', '.join(BACKENDS.values())} (default: all that need no engine built)"),
+        ("--backend", str, f"of {', '.join(BACKENDS)} (default: all that need no engine built)"),
         ("--device", str, "of cpu, cuda and cuda:N (default: the CPU and the first GPU)"),
         ("--precision", str, f"of {', '.join(PRECISIONS)} (default: all that each backend has)"),
         ("--batch", positive, "default: 1,4,16, and 64 with a GPU"),
@@ -47,13 +47,14 @@ def add_commands(add: AddCommand) -> None:
         sweep.add_argument(flag, type=_listed(kind), action="extend", default=[], metavar="A,B", help=text)
 
 
-def bench(args: Namespace) -> None:
+def run(args: Namespace) -> None:
     """Measure latency, throughput, memory and agreement with FP32 for each way to serve a model here."""
     from vreid_infer.bench import sweep
 
-    for path, suffix in (args.out, ".json"), (args.plot, ".png"):
-        if path:
-            check_output(path, suffix)
+    if args.out:
+        check_output(args.out, ".json")
+    if args.plot:
+        check_output(args.plot, ".png")
     report = sweep.bench(
         args.model,
         crops=typical_crops(args.data) if args.data else (),
@@ -66,7 +67,7 @@ def bench(args: Namespace) -> None:
         seconds=args.seconds,
         budget_ms=args.budget,
         reference=args.reference,
-        progress=lambda text: print(text, file=sys.stderr),
+        progress=tell,
     )
     text = json.dumps(report.fields(), indent=1)
     print(text if args.json else "\n".join(map(printable, report.lines())))

@@ -1,31 +1,35 @@
-"""Copies a model file with a calibration in its record."""
+"""Copies a model file with a "no match" calibration in its record."""
 
 from dataclasses import replace
 from pathlib import Path
 
 import onnx
 
+from vreid_infer.export.graph import serialise
 from vreid_infer.models.calibration import Calibration
 from vreid_infer.models.engine_file import read_engine, write_engine
+from vreid_infer.models.formats import ENGINE, ONNX, format_of
 from vreid_infer.models.record import ModelInfo
+from vreid_infer.support.extras import import_extra
 from vreid_infer.support.files import check_output, write_file
-from vreid_infer.support.system import import_extra
 
 
-def copy_with_record(source: Path, out: Path, calibration: Calibration) -> None:
+def copy_with_calibration(source: Path, out: Path, calibration: Calibration) -> None:
+    """Write the same model, in the same format and with the same fingerprint, with `calibration` added."""
+
     def calibrated(metadata: dict[str, str]) -> ModelInfo:
         return replace(ModelInfo.from_metadata(metadata, source), calibration=calibration)
 
-    suffix = source.suffix.lower()
-    check_output(out, suffix)
-    if suffix == ".engine":
+    kind = format_of(source)
+    check_output(out, kind.suffix)
+    if kind is ENGINE:
         engine = read_engine(source)
-        write_engine(replace(engine, info=replace(engine.info, calibration=calibration)), out)
-    elif suffix == ".onnx":
+        info = replace(engine.info, calibration=calibration)
+        write_engine(replace(engine, info=info), out)
+    elif kind is ONNX:
         model = onnx.load(source, load_external_data=False)
         info = calibrated({entry.key: entry.value for entry in model.metadata_props})
-        onnx.helper.set_model_props(model, info.to_metadata())
-        write_file(out, model.SerializeToString())
+        write_file(out, serialise(model, info))
     else:
         tensors = import_extra("safetensors.numpy", "train")
         with tensors.safe_open(source, "np") as file:

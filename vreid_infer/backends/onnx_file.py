@@ -1,0 +1,77 @@
+"""Our ONNX files in ONNX Runtime, on any provider: sessions, the record, and the input that a graph takes."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+from numpy.typing import NDArray
+
+from vreid_infer.models.conventions import FLOAT_TARGETS
+from vreid_infer.models.formats import MAX_MODEL_BYTES
+from vreid_infer.models.record import INPUT, OUTPUT, ModelInfo
+from vreid_infer.pixels.preprocess import empty_batch
+from vreid_infer.support.arrays import Pixels, Vectors
+from vreid_infer.support.errors import InputError
+from vreid_infer.support.files import require_size
+
+
+class OnnxFile:
+    """A model's bytes, so that all its sessions hold the same model even if the file changes."""
+
+    def __init__(self, content: bytes, name: object) -> None:
+        self.content = content
+        self.name = name  # for errors
+
+    @classmethod
+    def read(cls, path: Path) -> "OnnxFile":
+        """Read a file of up to 2 GiB. Its content is not checked until it is opened."""
+        require_size(path, MAX_MODEL_BYTES, "a model")
+        return cls(path.read_bytes(), path)
+
+    def open(self, threads: int, provider: Any = "CPUExecutionProvider", integer_kernels: bool = True) -> Any:
+        """A new `InferenceSession`. Without `integer_kernels`, an INT8 graph is computed in floats."""
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 4  # failures arrive as exceptions
+        # Idle workers would otherwise spin between calls, on cores that the application needs.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.disable_quant_qdq", "0" if integer_kernels else "1")
+        try:
+            return ort.InferenceSession(self.content, options, providers=[provider], enable_fallback=False)
+        except Exception as error:  # ONNX Runtime's exceptions share no other base
+            reason = " ".join(str(error).split())[:300]
+            needs_plugin = "trt.plugins" in reason
+            advice = "Use an export without --plugin" if needs_plugin else "Export or copy it again"
+            raise InputError(f"{self.name}: cannot be loaded ({reason}). {advice}.") from error
+
+    def info(self, session: Any) -> ModelInfo:
+        """The model record of one of this file's sessions, checked against the graph's input and output."""
+        info = ModelInfo.from_metadata(session.get_modelmeta().custom_metadata_map, self.name)
+        input_shape = as_input(empty_batch(0, info), info).shape
+        expected = [(INPUT, list(input_shape[1:])), (OUTPUT, [info.dim])]
+        found = [(end.name, end.shape[1:]) for end in (*session.get_inputs(), *session.get_outputs())]
+        if found != expected:
+            raise InputError(
+                f"{self.name}: its record implies {expected}, but it has {found}. Export it again."
+            )
+        return info
+
+
+def as_input(batch: Pixels, info: ModelInfo) -> NDArray[Any]:
+    """A prepared batch as the graph takes it: planar floats for another program's export, else unchanged."""
+    if info.target in FLOAT_TARGETS:
+        return FLOAT_TARGETS[info.target].feed(batch)
+    return batch
+
+
+def in_fixed_batches(run: Callable[[Pixels], Vectors], batch: Pixels, size: int | None) -> Vectors:
+    """Call `run` on parts of exactly `size` images, or on all at once for None. Repeats fill the last."""
+    if size is None:
+        return run(batch)
+    results = []
+    for start in range(0, len(batch), size):
+        filled = np.resize(batch[start : start + size], (size, *batch.shape[1:]))
+        results.append(run(filled))
+    return np.vstack(results)[: len(batch)]

@@ -1,0 +1,55 @@
+"""`vreid export`."""
+
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from pathlib import Path
+
+from vreid_infer.cli.inputs import typical_crops
+from vreid_infer.cli.options import positive
+from vreid_infer.cli.printing import tell
+from vreid_infer.models.named import BUNDLED_MODEL
+from vreid_infer.models.record import PRECISIONS
+
+SOURCE_HELP = "a checkpoint, a training run's folder or our ONNX (default: the bundled model)"
+
+
+def add_options(parser: ArgumentParser) -> None:
+    from vreid_infer.export.targets import TARGETS
+
+    parser.add_argument("source", type=Path, nargs="?", default=BUNDLED_MODEL, help=SOURCE_HELP)
+    parser.add_argument(
+        "-o", "--out", required=True, type=Path, help="OUT.onnx, OUT.engine, or a host's folder"
+    )
+    parser.add_argument("--target", choices=TARGETS, help="default: onnxruntime, or tensorrt for an engine")
+    parser.add_argument(
+        "--precision", choices=PRECISIONS, help="default: fp16 for TensorRT and Triton, else fp32"
+    )
+    parser.add_argument(
+        "--calibration", type=Path, metavar="DATA", help="crops to calibrate INT8 and to check on"
+    )
+    parser.add_argument("--plugin", action="store_true", help="run LFASM's warp in the TensorRT plugin")
+    parser.add_argument("--graph-retinex", action=BooleanOptionalAction, help="default: on for GPU targets")
+    parser.add_argument(
+        "--max-batch", type=positive, help="of an engine or host (default: 64, less above size 256)"
+    )
+    parser.add_argument("--device", default="auto", help="cuda:N, the GPU to build an engine on")
+
+
+def run(args: Namespace) -> None:
+    """Convert a model to ONNX, an engine or a host's folder, and keep the result if it agrees."""
+    from vreid_infer.export.convert import export
+
+    crops = typical_crops(args.calibration) if args.calibration else []
+    parity = export(
+        args.source,
+        args.out,
+        target=args.target,
+        precision=args.precision,
+        crops=crops,
+        plugin=args.plugin,
+        graph_retinex=args.graph_retinex,
+        max_batch=args.max_batch,
+        device=args.device,
+    )
+    checked_on = f"{parity.crops} {'crops' if crops else 'drawn vehicles'}"
+    cosines = f"mean {parity.mean:.5f}, worst {parity.worst:.5f}"
+    tell(f"wrote {args.out}; cosine to the source on {checked_on}: {cosines}")

@@ -1,0 +1,45 @@
+"""The `settings` table: what holds for a whole gallery."""
+
+import functools
+import json
+import sqlite3
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from vreid_infer.models.calibration import Calibration
+from vreid_infer.retrieval.storage.schema import Db
+from vreid_infer.support.arrays import MAX_DIM
+from vreid_infer.support.checks import BAD_RECORD, require_number
+
+
+class Settings(NamedTuple):
+    """Each is None until it is set."""
+
+    dim: int | None = None  # the length of every vector
+    model: str | None = None  # the fingerprint of the model that makes them
+    calibration: Calibration | None = None
+
+
+def read_settings(db: Db) -> Settings:
+    """The gallery's settings, as this transaction sees them."""
+    return _parsed(tuple(db.execute("SELECT name, value FROM settings")))
+
+
+def write_setting(db: Db, name: str, value: int | str | Calibration) -> None:
+    """Set one field of `Settings`."""
+    cell = json.dumps(asdict(value)) if isinstance(value, Calibration) else value
+    db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, cell))
+
+
+@functools.lru_cache(16)  # every search reads them, and checking a calibration is slow beside a small one
+def _parsed(rows: tuple[tuple[str, Any], ...]) -> Settings:
+    try:
+        values = dict(rows)
+        if (text := values.get("calibration")) is not None:
+            values["calibration"] = Calibration.from_fields(json.loads(text))
+        stored = Settings(**values)
+        if stored.dim is not None or stored.model is not None:
+            require_number("the vector length", stored.dim, 1, MAX_DIM, whole=True)
+        return stored
+    except BAD_RECORD as error:
+        raise sqlite3.DatabaseError(f"its settings: {error}") from error
