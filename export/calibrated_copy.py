@@ -5,7 +5,6 @@ from pathlib import Path
 
 import onnx
 
-from vreid_infer.export.graph import serialise
 from vreid_infer.models.calibration import Calibration
 from vreid_infer.models.engine_file import read_engine, write_engine
 from vreid_infer.models.formats import ENGINE, ONNX, format_of
@@ -29,7 +28,8 @@ def copy_with_calibration(source: Path, out: Path, calibration: Calibration) -> 
     elif kind is ONNX:
         model = onnx.load(source, load_external_data=False)
         info = calibrated({entry.key: entry.value for entry in model.metadata_props})
-        write_file(out, serialise(model, info))
+        onnx.helper.set_model_props(model, info.to_metadata())
+        write_file(out, model.SerializeToString())
     else:
         tensors = import_extra("safetensors.numpy", "train")
         with tensors.safe_open(source, "np") as file:

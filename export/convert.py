@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import onnx
+import onnx_ir as ir
 
 from vreid_infer.backends.buckets import default_batch_size
 from vreid_infer.backends.cuda import driver
@@ -14,7 +14,7 @@ from vreid_infer.backends.onnx_file import OnnxFile
 from vreid_infer.backends.tensorrt_backend import TensorRTBackend, load_tensorrt
 from vreid_infer.export import half, hosts, rewrites
 from vreid_infer.export.engine import build_engine
-from vreid_infer.export.graph import serialise
+from vreid_infer.export.graph import serialise, to_proto
 from vreid_infer.export.int8 import quantize
 from vreid_infer.export.parity import Parity, check_parity, required_cosine
 from vreid_infer.export.planning import choose_target, divide_crops, exported_info
@@ -106,7 +106,7 @@ def export(
         return parity
 
     log.info("building an engine on cuda:%d, for batches of up to %d", gpu, max_batch)
-    engine = build_engine(model, info, gpu, max_batch)
+    engine = build_engine(to_proto(model), info, gpu, max_batch)
     on_gpu = TensorRTBackend(engine, gpu, threads=1)
     parity = check_parity(reference, on_gpu, chosen.to_check, required_cosine(info.precision, on_gpu=True))
     _write_engine(out, form, engine)
@@ -114,7 +114,7 @@ def export(
 
 
 def _lower_precision(
-    model: onnx.ModelProto, info: ModelInfo, source: ModelInfo, crops: Sequence[ImageInput]
+    model: ir.Model, info: ModelInfo, source: ModelInfo, crops: Sequence[ImageInput]
 ) -> None:
     """Bring an FP32 graph to the precision of `info`, in the sense that its target gives that word."""
     for_tensorrt = info.target == "tensorrt"
@@ -127,7 +127,7 @@ def _lower_precision(
         half.store_weights_as_half(model)
 
 
-def _adapt_input(model: onnx.ModelProto, info: ModelInfo) -> None:
+def _adapt_input(model: ir.Model, info: ModelInfo) -> None:
     """Put in front of the graph whatever its target does not do before feeding it."""
     if info.retinex and info.retinex_in_graph:
         rewrites.add_retinex(model, info.retinex, info.size)

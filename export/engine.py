@@ -9,7 +9,6 @@ import onnx
 from vreid_infer.backends.cuda import driver
 from vreid_infer.backends.cuda.plugin import load_plugin
 from vreid_infer.backends.tensorrt_backend import load_tensorrt, logger, platform_of
-from vreid_infer.export.graph import shapes
 from vreid_infer.models.engine_file import Engine
 from vreid_infer.models.record import INPUT, ModelInfo
 from vreid_infer.support.caches import cache_folder
@@ -41,7 +40,7 @@ def build_plan(trt: Any, model: onnx.ModelProto, max_batch: int, timing_cache: P
         raise RunError(f"TensorRT {trt.__version__} cannot read the graph: {reasons}")
     config = builder.create_builder_config()
     profile = builder.create_optimization_profile()
-    image = shapes(model)[INPUT][1:]
+    image = [side.dim_value for side in model.graph.input[0].type.tensor_type.shape.dim[1:]]
     profile.set_shape(INPUT, *([batch, *image] for batch in (1, min(USUAL_BATCH, max_batch), max_batch)))
     config.add_optimization_profile(profile)
     if timing_cache:

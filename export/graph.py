@@ -1,95 +1,104 @@
-"""Questions about an ONNX graph, and the small edits that every conversion needs."""
+"""Questions about an ONNX graph in onnx-ir, and the small edits that every conversion needs.
 
-from collections.abc import Iterable
+An edit appends its nodes and leaves those that it replaces. `to_proto` sorts and prunes them.
+"""
+
+from itertools import count
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import NodeProto, helper, numpy_helper
+import onnx_ir as ir
+from numpy.typing import ArrayLike, NDArray
+from onnx_ir.passes import common as passes
 
 from vreid_infer.models.record import ModelInfo
+from vreid_infer.support.errors import InputError
 
 OPSET = 18
-Shapes = dict[str, list[int]]
+BATCH = "batch"  # the name of an open batch size
 SELECTING_OPS = {"MaxPool", "ReduceMax", "Resize"}  # their outputs are among their first input's values
-MAP_OPS = {"Conv", "Relu", "Add", "Mul", "GlobalAveragePool", *SELECTING_OPS}
+MAP_OPS = {"Conv", "Relu", "Add", "Mul", "Concat", "GlobalAveragePool", *SELECTING_OPS}
 
 
-def shapes(model: onnx.ModelProto) -> Shapes:
-    """Each tensor's shape, with 0 for the batch."""
-    graph = model.graph
-    found = {tensor.name: list(tensor.dims) for tensor in graph.initializer}
-    for value in (*graph.input, *graph.value_info, *graph.output):
-        found[value.name] = [dim.dim_value for dim in value.type.tensor_type.shape.dim]
-    return found
+def inputs_of(node: ir.Node) -> list[ir.Value]:
+    """A node's inputs, without the optional ones that it leaves out."""
+    return [value for value in node.inputs if value is not None]
 
 
-def attributes(node: NodeProto) -> dict[str, Any]:
-    """A node's attributes by name, as Python values."""
-    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+def data_inputs(node: ir.Node) -> list[ir.Value]:
+    """The inputs that hold activations rather than weights, axes or sizes."""
+    inputs = inputs_of(node)
+    return inputs[:1] if node.op_type in ("Conv", *SELECTING_OPS) else inputs
 
 
-def works_on_maps(node: NodeProto, shape: Shapes) -> bool:
+def dims_of(value: ir.Value) -> list[int]:
+    """A tensor's shape, with 0 for the batch and any other open side; empty if it is unknown."""
+    return [side if isinstance(side, int) else 0 for side in value.shape or ()]
+
+
+def array_of(constant: ir.Value) -> NDArray[Any]:
+    """The numbers of a weight or another constant."""
+    if constant.const_value is None:
+        raise InputError(f"expected {constant.name} to be stored in the graph, but it is computed")
+    return np.asarray(constant.const_value.numpy())
+
+
+def works_on_maps(node: ir.Node) -> bool:
     """Whether a node is part of the heavy work, which bears a lower precision.
 
     The input scaling, the insides of the gates, the warp's coordinates and the head are not.
     """
-    names = [*data_inputs(node), *(node.output if node.op_type == "Conv" else ())]
-    return node.op_type in {*MAP_OPS, "Concat"} and any(
-        len(dims) == 4 and dims[0] == 0 and dims[1] > 3 and min(dims[2:]) > 1
-        for dims in (shape.get(name, []) for name in names)
-    )
+    results = node.outputs if node.op_type == "Conv" else ()
+    return node.op_type in MAP_OPS and any(map(_is_feature_map, (*data_inputs(node), *results)))
 
 
-def data_inputs(node: NodeProto) -> list[str]:
-    """The inputs that hold activations rather than weights, axes or sizes."""
-    return list(node.input[:1] if node.op_type in ("Conv", *SELECTING_OPS) else node.input)
+def add_constant(graph: ir.Graph, array: ArrayLike, name: str | None = None) -> ir.Value:
+    """Store an array or a number in the graph, under `name` or else a new one."""
+    numbered = (f"constant.{number}" for number in count(len(graph.initializers)))
+    name = name or next(free for free in numbered if free not in graph.initializers)
+    constant = ir.val(name, const_value=ir.tensor(np.asarray(array), name=name))
+    graph.register_initializer(constant)
+    return constant
 
 
-def add_constant(graph: onnx.GraphProto, name: str, value: Any) -> str:
-    """Store an array or a number in the graph under `name`, and return that name."""
-    graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
-    return name
+def add_node(
+    graph: ir.Graph, op_type: str, *inputs: Any, result: str | None = None, **attributes: Any
+) -> ir.Value:
+    """Append a node and return its output, named `result`. An input is a tensor, or a constant's numbers."""
+    values = [given if isinstance(given, ir.Value) else add_constant(graph, given) for given in inputs]
+    return ir.tape.Tape(graph).op(op_type, values, attributes, output=ir.Value(name=result))
 
 
-class NodeBuilder:
-    """Makes a run of new nodes, named PREFIX.0, PREFIX.1 and so on, for `replace_nodes` to put in a graph."""
-
-    def __init__(self, graph: onnx.GraphProto, prefix: str) -> None:
-        self.nodes: list[NodeProto] = []
-        self._graph = graph
-        self._prefix = prefix
-
-    def add(self, op_type: str, *inputs: Any, result: str | None = None, **attributes: Any) -> str:
-        """Add a node, and return its output's name. An input is a tensor's name, or a constant's value."""
-        name = f"{self._prefix}.{len(self.nodes)}"
-        input_names = [
-            given if isinstance(given, str) else add_constant(self._graph, f"{name}.{place}", given)
-            for place, given in enumerate(inputs)
-        ]
-        output = result or name
-        self.nodes.append(helper.make_node(op_type, input_names, [output], name, **attributes))
-        return output
+def take_over(old: ir.Value, new: ir.Value) -> None:
+    """Make `new` stand for `old` everywhere: with its readers, its name, its type and its shape."""
+    old.replace_all_uses_with(new, replace_graph_outputs=True)
+    new.name = old.name
+    new.type = old.type
+    new.shape = old.shape
 
 
-def serialise(model: onnx.ModelProto, info: ModelInfo) -> bytes:
+def prune(model: ir.Model) -> None:
+    """Put the nodes in an order that runs, and drop whatever the output has no need of."""
+    model.graph.sort()
+    passes.RemoveUnusedNodesPass()(model)
+
+
+def to_proto(model: ir.Model) -> onnx.ModelProto:
+    """The pruned model, with a name of its own for every node and tensor, as runtimes take it."""
+    prune(model)
+    passes.NameFixPass()(model)
+    return ir.serde.serialize_model(model)
+
+
+def serialise(model: ir.Model, info: ModelInfo) -> bytes:
     """The bytes of the model's file, with `info` as its only metadata."""
-    helper.set_model_props(model, info.to_metadata())
-    return bytes(model.SerializeToString())
+    model.metadata_props.clear()
+    model.metadata_props.update(info.to_metadata())
+    return bytes(to_proto(model).SerializeToString())
 
 
-def replace_nodes(model: onnx.ModelProto, nodes: Iterable[NodeProto]) -> None:
-    """Make these the graph's nodes, and drop whatever the output then has no need of."""
-    graph = model.graph
-    needed = {value.name for value in graph.output}
-    kept = []
-    for node in reversed(list(nodes)):
-        if needed.intersection(node.output):
-            needed.update(node.input)
-            kept.append(NodeProto.FromString(node.SerializeToString()))
-    del graph.node[:]
-    graph.node.extend(reversed(kept))
-    for listed in graph.initializer, graph.value_info:
-        for index in reversed(range(len(listed))):
-            if listed[index].name not in needed:
-                del listed[index]
+def _is_feature_map(value: ir.Value) -> bool:
+    """Whether it is a batch of NCHW maps, with more channels than a picture, and several rows and columns."""
+    dims = dims_of(value)
+    return len(dims) == 4 and dims[0] == 0 and dims[1] > 3 and min(dims[2:]) > 1

@@ -1,12 +1,13 @@
 """Changes to a finished graph: Retinex in front, another program's input, and the plugin's node."""
 
+from functools import partial
+
 import numpy as np
-import onnx
-from onnx import NodeProto, TensorProto, helper
+import onnx_ir as ir
 
 from vreid_infer.backends.cuda.plugin import PLUGIN_NAME, PLUGIN_VERSION
-from vreid_infer.export.graph import NodeBuilder, replace_nodes
-from vreid_infer.export.half import HALF, cast
+from vreid_infer.export.graph import BATCH, add_node, dims_of, inputs_of, take_over
+from vreid_infer.export.half import HALF
 from vreid_infer.models.conventions import Convention
 from vreid_infer.models.record import INPUT, VIEW_PREFIX, Retinex
 from vreid_infer.pixels.preprocess import LUMINANCE, blur_matrices
@@ -15,16 +16,14 @@ from vreid_infer.support.errors import InputError
 PLUGIN_DOMAIN = "trt.plugins"
 
 
-def add_retinex(model: onnx.ModelProto, settings: Retinex, size: int) -> None:
-    """Enhance the (N, size, size, 3) pixels, in FP32, right after the graph casts them."""
-    others = list(model.graph.node)
-    own_cast = next(node for node in others if node.op_type == "Cast" and node.input[0] == INPUT)
-    others.remove(own_cast)
-    builder = NodeBuilder(model.graph, "retinex")
-    op = builder.add
+def add_retinex(model: ir.Model, settings: Retinex, size: int) -> None:
+    """Enhance the (N, size, size, 3) pixels, in FP32, in place of the graph's own cast to floats."""
+    (images,) = model.graph.inputs
+    own_cast = next(node for node in images.consumers() if node.op_type == "Cast")
+    op = partial(add_node, model.graph)
     basis, inverses = blur_matrices(settings, size)
 
-    pixels = op("Cast", INPUT, to=TensorProto.FLOAT)
+    pixels = op("Cast", images, to=ir.DataType.FLOAT)
     weighted = op("Mul", pixels, np.array(LUMINANCE, np.float32))
     luminance = op("ReduceSum", weighted, [3], keepdims=0)
 
@@ -40,56 +39,40 @@ def add_retinex(model: onnx.ModelProto, settings: Retinex, size: int) -> None:
     brightest_channel = op("Max", op("ReduceMax", pixels, [3]), np.float32(1))
     unclipped_gain = op("Div", np.float32(255), brightest_channel)
     gain = op("Min", op("Unsqueeze", gain, [3]), unclipped_gain)
-    op("Round", op("Mul", pixels, gain), result=own_cast.output[0])
-    replace_nodes(model, builder.nodes + others)
+    take_over(own_cast.outputs[0], op("Round", op("Mul", pixels, gain)))
 
 
-def take_planar_floats(model: onnx.ModelProto, convention: Convention) -> None:
+def take_planar_floats(model: ir.Model, convention: Convention) -> None:
     """Change the input to the (N, 3, H, W) float32 RGB of another program, and undo its scaling."""
     graph = model.graph
-    builder = NodeBuilder(graph, "fed")
-    scaled = builder.add("Mul", INPUT, np.array(convention.std, np.float32).reshape(3, 1, 1))
-    planes = builder.add("Add", scaled, np.array(convention.mean, np.float32).reshape(3, 1, 1))
-    pixels = builder.add("Transpose", planes, perm=[0, 2, 3, 1])
-    for node in graph.node:
-        node.input[:] = [pixels if name == INPUT else name for name in node.input]
-
-    batch, height, width, _ = graph.input[0].type.tensor_type.shape.dim
-    shape: list[str | int] = [batch.dim_param, 3, height.dim_value, width.dim_value]
-    graph.input[0].CopyFrom(helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, shape))
-    replace_nodes(model, [*builder.nodes, *graph.node])
+    (images,) = graph.inputs
+    _, height, width, _ = dims_of(images)
+    fed = ir.val(INPUT, ir.DataType.FLOAT, [BATCH, 3, height, width])
+    scaled = add_node(graph, "Mul", fed, np.array(convention.std, np.float32).reshape(3, 1, 1))
+    planes = add_node(graph, "Add", scaled, np.array(convention.mean, np.float32).reshape(3, 1, 1))
+    images.replace_all_uses_with(add_node(graph, "Transpose", planes, perm=[0, 2, 3, 1]))
+    graph.inputs[0] = fed
 
 
-def use_plugin(model: onnx.ModelProto) -> None:
+def use_plugin(model: ir.Model) -> None:
     """Replace the grid and its GridSample with one node, which takes FP16 features where they are at hand."""
-    nodes = list(model.graph.node)
-    sample = next((node for node in nodes if node.op_type == "GridSample"), None)
+    graph = model.graph
+    sample = next((node for node in graph if node.op_type == "GridSample"), None)
     if sample is None:
         raise InputError(
             "the plugin replaces LFASM's perspective warp, and this model has none. Leave out --plugin."
         )
-    maps = sample.input[0]
-    warped = sample.output[0]
-    if any(maps + HALF in node.output for node in nodes):
-        replacement = [
-            _plugin_node(maps + HALF, warped + HALF),
-            cast(warped + HALF, warped, TensorProto.FLOAT),
-        ]
-        nodes = [node for node in nodes if warped + HALF not in node.output]
-    else:
-        replacement = [_plugin_node(maps, warped)]
-    at = nodes.index(sample)
-    replace_nodes(model, [*nodes[:at], *replacement, *nodes[at + 1 :]])
-    model.opset_import.append(helper.make_opsetid(PLUGIN_DOMAIN, 1))
+    tensors = ir.convenience.create_value_mapping(graph)
+    maps = inputs_of(sample)[0]
+    half_maps = tensors.get(f"{maps.name}{HALF}")
+    inputs = [half_maps or maps, tensors[f"{VIEW_PREFIX}homography"]]
+    identity = {"plugin_version": PLUGIN_VERSION, "plugin_namespace": ""}
+    warped = ir.tape.Tape(graph).op(PLUGIN_NAME, inputs, identity, domain=PLUGIN_DOMAIN, name="warp")
+    model.opset_imports[PLUGIN_DOMAIN] = 1
 
-
-def _plugin_node(maps: str, warped: str) -> NodeProto:
-    return helper.make_node(
-        PLUGIN_NAME,
-        inputs=[maps, f"{VIEW_PREFIX}homography"],
-        outputs=[warped],
-        name="warp",
-        domain=PLUGIN_DOMAIN,
-        plugin_version=PLUGIN_VERSION,
-        plugin_namespace="",
-    )
+    (sampled,) = sample.outputs
+    if half_maps:
+        if half_sampled := tensors.get(f"{sampled.name}{HALF}"):
+            take_over(half_sampled, warped)
+        warped = add_node(graph, "Cast", warped, to=ir.DataType.FLOAT)
+    take_over(sampled, warped)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import onnx
+import onnx_ir as ir
 
 from vreid_infer.backends.onnx_cpu import OnnxBackend
 from vreid_infer.backends.onnx_file import OnnxFile
@@ -21,7 +22,7 @@ class Source(NamedTuple):
     """A model that is open for export."""
 
     reference: Backend  # the model on the CPU, which its exports must agree with
-    read_graph: Callable[[], onnx.ModelProto]  # slow for a checkpoint, so called after the cheap checks
+    read_graph: Callable[[], ir.Model]  # slow for a checkpoint, so called after the cheap checks
 
 
 def open_source(path: Path) -> Source:
@@ -48,8 +49,8 @@ def _open_onnx(path: Path) -> Source:
     file = OnnxFile.read(path)
     reference = OnnxBackend(file, thread_count(None))
 
-    def read_graph() -> onnx.ModelProto:
-        model = onnx.load_from_string(file.content)
+    def read_graph() -> ir.Model:
+        model = ir.serde.deserialize_model(onnx.load_from_string(file.content))
         if reference.info.target == "onnxruntime":
             restore_weights(model)
         return model

@@ -2,11 +2,12 @@
 
 import logging
 import warnings
+from typing import Any
 
-import onnx
+import onnx_ir as ir
 import torch
 
-from vreid_infer.export.graph import OPSET
+from vreid_infer.export.graph import BATCH, OPSET
 from vreid_infer.models.record import INPUT, OUTPUT, VIEW_PREFIX
 from vreid_infer.support.errors import RunError
 from vreid_infer.train.models.network import Network
@@ -24,7 +25,7 @@ class _WithViews(torch.nn.Module):
         return torch.nn.functional.normalize(vectors, dim=1), *views.values()
 
 
-def trace(network: Network) -> onnx.ModelProto:
+def trace(network: Network) -> ir.Model:
     """The FP32 graph, with a dynamic batch and batch norms folded into the convolutions."""
     size = network.info.size
     example = torch.zeros((2, size, size, 3), dtype=torch.uint8)
@@ -38,20 +39,24 @@ def trace(network: Network) -> onnx.ModelProto:
             (example,),
             input_names=[INPUT],
             output_names=[OUTPUT, *views],
-            dynamic_shapes=({0: "batch"},),
+            dynamic_shapes=({0: BATCH},),
             opset_version=OPSET,
             dynamo=True,
             verbose=False,
         )
     if program is None:
         raise RunError("torch.onnx.export returned no model. Upgrade torch.")
-    model: onnx.ModelProto = program.model_proto
-    graph = model.graph
-    graph.value_info.extend(graph.output[1:])
-    del graph.output[1:]
-    # The exporter attaches stack traces, which would publish the paths of this machine.
-    values = *graph.input, *graph.output, *graph.value_info, *graph.initializer
-    for part in (model, graph, *graph.node, *values):
-        part.ClearField("metadata_props")  # type: ignore[attr-defined]
-        part.ClearField("doc_string")  # type: ignore[attr-defined]
+    model: ir.Model = program.model
+    for view in model.graph.outputs[1:]:  # each keeps its name; `del` would leave it marked as an output
+        model.graph.outputs.remove(view)
+    _forget_origins(model)
     return model
+
+
+def _forget_origins(model: ir.Model) -> None:
+    """The exporter attaches stack traces, which would publish the paths of this machine."""
+    tensors = ir.convenience.create_value_mapping(model.graph).values()
+    parts: list[Any] = [model, model.graph, *model.graph, *tensors]
+    for part in parts:
+        part.metadata_props.clear()
+        part.doc_string = None

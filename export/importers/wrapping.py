@@ -1,10 +1,13 @@
 """Rewrites another project's ONNX graph to take our input and give our output."""
 
+from functools import partial
+
 import numpy as np
 import onnx
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
 
-from vreid_infer.export.graph import OPSET, NodeBuilder, add_constant, replace_nodes
+from vreid_infer.export.graph import BATCH, OPSET, add_constant, add_node, array_of, inputs_of, to_proto
 from vreid_infer.models.conventions import Convention
 from vreid_infer.models.record import INPUT, OUTPUT, ModelInfo
 from vreid_infer.support.errors import InputError
@@ -14,83 +17,70 @@ MIN_IR_VERSION = 8
 
 
 def wrap(
-    model: onnx.ModelProto, info: ModelInfo, convention: Convention, baked_batch: int | None
-) -> onnx.ModelProto:
+    proto: onnx.ModelProto, info: ModelInfo, convention: Convention, baked_batch: int | None
+) -> ir.Model:
     """A graph from (N, H, W, 3) uint8 RGB to (N, D) unit vectors, around one that is fed by `convention`.
 
     `baked_batch` is the batch size that the graph was traced with, if it is fixed. It is freed unless
     `info` keeps it.
     """
-    model = onnx.compose.add_prefix(_at_our_opset(model), PREFIX)
-    graph = model.graph
-    nodes = _named_nodes_without_constants(graph)
+    proto = onnx.compose.add_prefix(_at_our_opset(proto), PREFIX)
+    del proto.graph.value_info[:]  # these shapes may have the batch size baked in
+    model = ir.serde.deserialize_model(proto)
+    passes.RemoveInitializersFromInputsPass()(model)
+    passes.LiftConstantsToInitializersPass(size_limit=0)(model)  # where the later conversions expect weights
     if baked_batch and not info.fixed_batch:
-        _free_reshapes(graph, nodes, baked_batch)
+        _free_reshapes(model.graph, baked_batch)
 
-    weights = {tensor.name for tensor in graph.initializer}
-    own_input = next(value.name for value in graph.input if value.name not in weights)
-    before = _feeding_nodes(graph, convention, own_input)
-    after = _normalising_nodes(graph, graph.output[0].name)
-
-    batch = info.fixed_batch or "batch"
-    del graph.input[:], graph.output[:], graph.value_info[:]
-    graph.input.append(helper.make_tensor_value_info(INPUT, TensorProto.UINT8, [batch, *info.shape]))
-    graph.output.append(helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, [batch, info.dim]))
-    replace_nodes(model, before + nodes + after)
-    return onnx.shape_inference.infer_shapes(model, data_prop=True)
+    batch = info.fixed_batch or BATCH
+    _take_our_input(model.graph, convention, ir.Shape([batch, *info.shape]))
+    _give_our_output(model.graph, ir.Shape([batch, info.dim]))
+    return ir.serde.deserialize_model(onnx.shape_inference.infer_shapes(to_proto(model), data_prop=True))
 
 
-def _at_our_opset(model: onnx.ModelProto) -> onnx.ModelProto:
-    opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+def _at_our_opset(proto: onnx.ModelProto) -> onnx.ModelProto:
+    opset = next(entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx"))
     if opset < OPSET:
         try:
-            model = onnx.version_converter.convert_version(model, OPSET)
+            proto = onnx.version_converter.convert_version(proto, OPSET)
         except (RuntimeError, onnx.version_converter.ConvertError) as error:
             raise InputError(
                 f"cannot bring this graph from opset {opset} to {OPSET} ({error}). "
                 f"Export it from its project with opset {OPSET}."
             ) from error
-    model.ir_version = max(model.ir_version, MIN_IR_VERSION)
-    return model
+    proto.ir_version = max(proto.ir_version, MIN_IR_VERSION)
+    return proto
 
 
-def _named_nodes_without_constants(graph: onnx.GraphProto) -> list[NodeProto]:
-    """The later conversions want each node to have a name of its own, and weights to be initializers."""
-    nodes = []
-    for number, node in enumerate(graph.node):
-        node.name = f"{node.name}.{number}"
-        if node.op_type == "Constant" and node.attribute[0].name == "value":
-            add_constant(graph, node.output[0], numpy_helper.to_array(node.attribute[0].t))
-        else:
-            nodes.append(node)
-    return nodes
+def _free_reshapes(graph: ir.Graph, baked_batch: int) -> None:
+    for reshape in [node for node in graph if node.op_type == "Reshape"]:
+        data, target = inputs_of(reshape)
+        if target.is_initializer() and not data.is_initializer():
+            shape = array_of(target).tolist()
+            if shape[:1] == [baked_batch]:
+                reshape.replace_input_with(1, add_constant(graph, [0, *shape[1:]]))  # 0 copies the input's
+                reshape.attributes.pop("allowzero", None)
 
 
-def _free_reshapes(graph: onnx.GraphProto, nodes: list[NodeProto], baked_batch: int) -> None:
-    weights = {tensor.name: tensor for tensor in graph.initializer}
-    for node in nodes:
-        if node.op_type == "Reshape" and node.input[0] not in weights and node.input[1] in weights:
-            shape = numpy_helper.to_array(weights[node.input[1]]).copy()
-            if len(shape) and shape[0] == baked_batch:
-                shape[0] = 0  # "as the input has it"
-                node.input[1] = add_constant(graph, f"{node.name}.shape", shape)
-                del node.attribute[:]  # allowzero
-
-
-def _feeding_nodes(graph: onnx.GraphProto, convention: Convention, own_input: str) -> list[NodeProto]:
-    builder = NodeBuilder(graph, "feed")
-    pixels = builder.add("Cast", INPUT, to=TensorProto.FLOAT)
-    planes = builder.add("Transpose", pixels, perm=[0, 3, 1, 2])
+def _take_our_input(graph: ir.Graph, convention: Convention, shape: ir.Shape) -> None:
+    op = partial(add_node, graph)
+    images = ir.val(INPUT, ir.DataType.UINT8, shape)
+    pixels = op("Cast", images, to=ir.DataType.FLOAT)
+    planes = op("Transpose", pixels, perm=[0, 3, 1, 2])
     if convention.bgr:
-        planes = builder.add("Gather", planes, [2, 1, 0], axis=1)
-    centred = builder.add("Sub", planes, np.array(convention.mean, np.float32).reshape(1, 3, 1, 1))
-    builder.add("Div", centred, np.array(convention.std, np.float32).reshape(1, 3, 1, 1), result=own_input)
-    return builder.nodes
+        planes = op("Gather", planes, [2, 1, 0], axis=1)
+    centred = op("Sub", planes, np.array(convention.mean, np.float32).reshape(1, 3, 1, 1))
+    scaled = op("Div", centred, np.array(convention.std, np.float32).reshape(1, 3, 1, 1))
+    graph.inputs[0].replace_all_uses_with(scaled)
+    graph.inputs[0] = images
 
 
-def _normalising_nodes(graph: onnx.GraphProto, own_output: str) -> list[NodeProto]:
-    builder = NodeBuilder(graph, "unit")
-    rows = builder.add("Flatten", own_output)
-    lengths = builder.add("ReduceL2", rows, [1])
-    builder.add("Div", rows, lengths, result=OUTPUT)
-    return builder.nodes
+def _give_our_output(graph: ir.Graph, shape: ir.Shape) -> None:
+    (features,) = graph.outputs
+    features.shape = None  # it too may have the batch size baked in
+    rows = add_node(graph, "Flatten", features)
+    lengths = add_node(graph, "ReduceL2", rows, [1])
+    vectors = add_node(graph, "Div", rows, lengths, result=OUTPUT)
+    vectors.dtype = ir.DataType.FLOAT
+    vectors.shape = shape
+    graph.outputs[0] = vectors

@@ -5,24 +5,26 @@ that processors without VNNI need, that leaves a ResNet-50 well short of our par
 """
 
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import NodeProto, helper, numpy_helper
+import onnx_ir as ir
+from numpy.typing import NDArray
 
 from vreid_infer.export.graph import (
     SELECTING_OPS,
     add_constant,
-    attributes,
+    add_node,
+    array_of,
     data_inputs,
-    replace_nodes,
-    shapes,
+    dims_of,
+    inputs_of,
+    prune,
+    take_over,
     works_on_maps,
 )
 from vreid_infer.export.int8.equalize import equalize
-from vreid_infer.export.int8.ranges import Grid, Observed, observe
+from vreid_infer.export.int8.ranges import Floats, Grid, Observed, observe
 from vreid_infer.export.int8.rounding import mean_response, round_weights
 from vreid_infer.support.arrays import Pixels
 
@@ -32,135 +34,124 @@ TENSORRT_WEIGHT_LIMIT = 127
 EQUALIZING_CROPS = 32
 
 
-def quantize_for_cpu(model: onnx.ModelProto, crops: Pixels) -> None:
-    """uint8 on both sides of all work on feature maps, so that the maps never return to floats."""
-    _replace_means(model)
+def quantize_for_cpu(model: ir.Model, crops: Pixels) -> None:
+    """Put uint8 on both sides of all work on feature maps, so that the maps never return to floats.
+
+    `crops` are typical inputs, prepared as (N, H, W, 3) RGB.
+    """
+    _replace_means(model.graph)
+    prune(model)
     equalize(model, crops[:EQUALIZING_CROPS])
-    integer = _integer_nodes(model)
-    readers = defaultdict(set)
-    for node in model.graph.node:
-        for name in node.input:
-            readers[name].add(node.op_type)
-    around = (name for node in integer.values() for name in (*data_inputs(node), *node.output))
+    integer = _integer_nodes(model.graph)
+    around = dict.fromkeys(tensor for node in integer for tensor in (*data_inputs(node), *node.outputs))
     # What only a ReLU reads gets no grid, so that the ReLU fuses with the node before it.
-    seen = observe(model, [name for name in dict.fromkeys(around) if readers[name] != {"Relu"}], crops)
-    grids = {name: observed.unsigned_grid() for name, observed in seen.items()}
-    image = _stem(model).input[0]
-    extremes = np.stack([np.zeros_like(crops[0]), np.full_like(crops[0], 255)])
-    grids[image] = observe(model, [image], extremes)[image].unsigned_grid()  # one step a grey level
-    for node in integer.values():
+    gridded = [tensor for tensor in around if {node.op_type for node in tensor.consumers()} != {"Relu"}]
+    seen = observe(model, gridded, crops)
+    grids = {tensor: observed.unsigned_grid() for tensor, observed in seen.items()}
+
+    (image,) = data_inputs(_stem(model.graph))
+    black_and_white = np.stack([np.zeros_like(crops[0]), np.full_like(crops[0], 255)])
+    grids[image] = observe(model, [image], black_and_white)[image].unsigned_grid()  # one step a grey level
+    for node in integer:
         if node.op_type in SELECTING_OPS:
-            grids[node.output[0]] = grids[node.input[0]]
-    made = {name for node in integer.values() for name in node.output}
-    _write(model, seen, grids, lambda node, name: node.name in integer or name in made)
+            grids[node.outputs[0]] = grids[data_inputs(node)[0]]
+
+    for tensor, grid in grids.items():
+        is_integer = tensor.producer() in integer
+        readers = [node for node in tensor.consumers() if is_integer or node in integer]
+        _round_for(readers, model.graph, tensor, grid, seen)
 
 
-def quantize_for_tensorrt(model: onnx.ModelProto, crops: Pixels) -> None:
-    """Symmetric int8 at the inputs of convolutions and shortcuts; TensorRT fuses what lies between.
+def quantize_for_tensorrt(model: ir.Model, crops: Pixels) -> None:
+    """Put symmetric int8 at the inputs of convolutions and shortcuts; TensorRT fuses what lies between.
 
-    The stem stays in floats, because a symmetric grid cannot hold the pixels' 256 levels.
+    `crops` are typical inputs, prepared as (N, H, W, 3) RGB. The stem stays in floats, because a symmetric
+    grid cannot hold the pixels' 256 levels.
     """
     equalize(model, crops[:EQUALIZING_CROPS])
-    integer = _integer_nodes(model)
-    del integer[_stem(model).name]
-    convolved = {node.output[0] for node in integer.values() if node.op_type == "Conv"}
-    reads = [(node.name, node.input[0]) for node in integer.values() if node.op_type == "Conv"]
-    sums = (node for node in integer.values() if node.op_type == "Add" and convolved.intersection(node.input))
-    reads += [(node.name, name) for node in sums for name in node.input if name not in convolved]
-    seen = observe(model, list(dict.fromkeys(name for _, name in reads)), crops)
-    grids = {name: observed.symmetric_grid() for name, observed in seen.items()}
-    _write(model, seen, grids, lambda node, name: (node.name, name) in reads)
+    integer = _integer_nodes(model.graph)
+    integer.remove(_stem(model.graph))
+    convolutions = [node for node in integer if node.op_type == "Conv"]
+
+    readers = defaultdict(list)  # of each tensor that is rounded
+    for conv in convolutions:
+        readers[data_inputs(conv)[0]].append(conv)
+    for node in integer:
+        shortcuts = [tensor for tensor in inputs_of(node) if tensor.producer() not in convolutions]
+        if node.op_type == "Add" and len(shortcuts) == 1:  # and so a convolution's result is the other input
+            readers[shortcuts[0]].append(node)
+
+    seen = observe(model, list(readers), crops)
+    for tensor, observed in seen.items():
+        _round_for(readers[tensor], model.graph, tensor, observed.symmetric_grid(), seen)
 
 
-def _write(
-    model: onnx.ModelProto,
-    seen: dict[str, Observed],
-    grids: dict[str, Grid],
-    rounds: Callable[[NodeProto, str], bool],
+def _round_for(
+    readers: list[ir.Node], graph: ir.Graph, tensor: ir.Value, grid: Grid, seen: dict[ir.Value, Observed]
 ) -> None:
-    """Put a Q/DQ pair after each tensor that has a grid, for the nodes that `rounds` it."""
-    graph = model.graph
-    nodes = []
-    weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    for node in graph.node:
-        for index, name in enumerate(node.input):
-            if name in grids and rounds(node, name):
-                node.input[index] = f"{name}.rounded"
-                if node.op_type == "Conv":
-                    nodes += _quantize_weights(graph, node, weights, grids[name], seen[name])
-                    break
-        nodes.append(node)
-        for name in filter(grids.__contains__, node.output):
-            grid = _constants(graph, name, scale=grids[name].scale, zero=grids[name].zero)
-            nodes.append(helper.make_node("QuantizeLinear", [name, *grid], [f"{name}.q"]))
-            nodes.append(helper.make_node("DequantizeLinear", [f"{name}.q", *grid], [f"{name}.rounded"]))
-    replace_nodes(model, nodes)
+    """Have these nodes read a tensor through a Q/DQ pair, and give the convolutions among them integers."""
+    scale = add_constant(graph, grid.scale)
+    zero = add_constant(graph, grid.zero)
+    integers = add_node(graph, "QuantizeLinear", tensor, scale, zero, result=f"{tensor.name}.q")
+    rounded = add_node(graph, "DequantizeLinear", integers, scale, zero, result=f"{tensor.name}.rounded")
+    for node, place in tensor.uses():
+        if node in readers:
+            node.replace_input_with(place, rounded)
+            if node.op_type == "Conv":
+                _quantize_weights(graph, node, grid, seen[tensor])
 
 
-def _quantize_weights(
-    graph: onnx.GraphProto, conv: NodeProto, weights: dict[str, Any], grid: Grid, seen: Observed
-) -> list[NodeProto]:
+def _quantize_weights(graph: ir.Graph, conv: ir.Node, grid: Grid, seen: Observed) -> None:
     """Round a convolution's weights, and take the mean error that this causes out of its bias."""
 
-    def dequantized(role: str, values: Any, scales: Any) -> NodeProto:
-        name = f"{conv.name}.{role}"
-        inputs = _constants(graph, name, q=values, scale=scales, zero=np.zeros(len(scales), values.dtype))
-        return helper.make_node("DequantizeLinear", inputs, [f"{name}.rounded"], axis=0)
+    def dequantized(integers: NDArray[Any], scales: Floats) -> ir.Value:
+        zeros = np.zeros(len(scales), integers.dtype)
+        return add_node(graph, "DequantizeLinear", integers, scales, zeros, axis=0)
 
     for_cpu = grid.zero.dtype == np.uint8
-    exact = weights[conv.input[1]]
-    bias = weights[conv.input[2]] if len(conv.input) > 2 else np.zeros(len(exact), np.float32)
-    floor = np.abs(bias) / grid.scale / 2**30  # keeps the bias of a channel with vanishing weights in 32 bits
-    integers, scales = round_weights(exact, CPU_WEIGHT_LIMIT if for_cpu else TENSORRT_WEIGHT_LIMIT, floor)
-    bias = bias - mean_response(integers * scales[:, None, None, None] - exact, seen.mean, attributes(conv))
-    nodes = [dequantized("weight", integers, scales)]
+    exact, *biases = map(array_of, inputs_of(conv)[1:])
+    bias: NDArray[Any] = biases[0] if biases else np.zeros(len(exact), np.float32)
+
+    min_scales = np.abs(bias) / grid.scale / 2**30  # keeps a bias in 32 bits where the weights vanish
+    integers, scales = round_weights(
+        exact, CPU_WEIGHT_LIMIT if for_cpu else TENSORRT_WEIGHT_LIMIT, min_scales
+    )
+    weight_error = integers * scales[:, None, None, None] - exact
+    bias = bias - mean_response(weight_error, seen.mean, conv)
+
+    conv.resize_inputs(3)
+    conv.replace_input_with(1, dequantized(integers, scales))
     if for_cpu:
-        nodes.append(
-            dequantized("bias", np.round(bias / (scales * grid.scale)).astype(np.int32), scales * grid.scale)
-        )
-    conv.input[1:] = [node.output[0] for node in nodes]
-    if not for_cpu:
-        conv.input.extend(_constants(graph, conv.name, bias=bias))
-    return nodes
+        bias_scales = scales * grid.scale
+        conv.replace_input_with(2, dequantized(np.round(bias / bias_scales).astype(np.int32), bias_scales))
+    else:
+        conv.replace_input_with(2, add_constant(graph, bias))
 
 
-def _constants(graph: onnx.GraphProto, owner: str, **values: Any) -> list[str]:
-    return [add_constant(graph, f"{owner}.{key}", value) for key, value in values.items()]
+def _stem(graph: ir.Graph) -> ir.Node:
+    return next(node for node in graph if node.op_type == "Conv")
 
 
-def _stem(model: onnx.ModelProto) -> NodeProto:
-    stem: NodeProto = next(node for node in model.graph.node if node.op_type == "Conv")
-    return stem
-
-
-def _integer_nodes(model: onnx.ModelProto) -> dict[str, NodeProto]:
+def _integer_nodes(graph: ir.Graph) -> list[ir.Node]:
     """All work on maps but LFASM's join, which is so near the identity that rounding loses the rest."""
-    shape = shapes(model)
-    nodes = model.graph.node
-    masked = {node.output[0] for node in nodes if node.op_type == "Mul"}
-    joins = [node for node in nodes if node.op_type == "Concat" and node.input[0] in masked]
-    joined = {join.output[0] for join in joins}
-    parts = {name for join in joins for name in join.input}
-
-    def joining(node: NodeProto) -> bool:
-        return bool(joined & {*node.input, *node.output}) or (
-            node.op_type == "Mul" and node.output[0] in parts
-        )
-
-    return {node.name: node for node in nodes if works_on_maps(node, shape) and not joining(node)}
+    joining = set()
+    for concat in (node for node in graph if node.op_type == "Concat"):
+        makers = [tensor.producer() for tensor in inputs_of(concat)]
+        if makers[0] and makers[0].op_type == "Mul":  # the masked features
+            masking = [maker for maker in makers if maker and maker.op_type == "Mul"]
+            joining |= {*masking, concat, *concat.successors()}
+    return [node for node in graph if works_on_maps(node) and node not in joining]
 
 
-def _replace_means(model: onnx.ModelProto) -> None:
+def _replace_means(graph: ir.Graph) -> None:
     """ReduceMean has no integer kernel, and would turn a whole map back into floats."""
-    shape = shapes(model)
-    for node in model.graph.node:
-        if node.op_type != "ReduceMean" or len(before := shape[node.input[0]]) != 4:
+    for mean in [node for node in graph if node.op_type == "ReduceMean"]:
+        maps = inputs_of(mean)[0]
+        if len(dims_of(maps)) != 4:
             continue
-        after = shape[node.output[0]]
-        if after == [*before[:2], 1, 1]:
-            node.CopyFrom(helper.make_node("GlobalAveragePool", node.input[:1], node.output, node.name))
-        elif after == [before[0], 1, *before[2:]]:
-            weights = _constants(
-                model.graph, node.name, mean=np.full((1, before[1], 1, 1), 1 / before[1], "f4")
-            )
-            node.CopyFrom(helper.make_node("Conv", [node.input[0], *weights], node.output, node.name))
+        batch, channels, height, width = dims_of(maps)
+        (result,) = mean.outputs
+        if dims_of(result) == [batch, channels, 1, 1]:
+            take_over(result, add_node(graph, "GlobalAveragePool", maps))
+        elif dims_of(result) == [batch, 1, height, width]:
+            take_over(result, add_node(graph, "Conv", maps, np.full((1, channels, 1, 1), 1 / channels, "f4")))

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from numpy.typing import NDArray
 
 from vreid_infer.backends.onnx_file import OnnxFile
+from vreid_infer.export.graph import to_proto
 from vreid_infer.models.record import INPUT
 from vreid_infer.support.arrays import Pixels
 from vreid_infer.support.cores import thread_count
@@ -54,22 +56,24 @@ class Observed:
         return np.float32(step * shares[np.argmin(rounding + CLIPPING_PENALTY * np.array(clipping))])
 
 
-def observe(model: onnx.ModelProto, names: Sequence[str], crops: Pixels) -> dict[str, Observed]:
-    """Run the float model on each prepared crop, watching the named NCHW tensors."""
-    probe = onnx.ModelProto()
-    probe.CopyFrom(model)
+def observe(model: ir.Model, tensors: Sequence[ir.Value], crops: Pixels) -> dict[ir.Value, Observed]:
+    """Run the float model on each of the prepared crops, and note what these NCHW tensors hold."""
+    if not tensors:
+        return {}
+    probe = to_proto(model)
+    names = [tensor.name for tensor in tensors]
     probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     session = OnnxFile(probe.SerializeToString(), "the float model").open(thread_count(None))
-    seen: dict[str, Observed] = {}
+    seen: dict[ir.Value, Observed] = {}
     rng = np.random.default_rng(0)
-    for crop in crops if names else ():
-        for name, tensor in zip(names, session.run(list(names), {INPUT: crop[None]}), strict=True):
-            if name not in seen:
-                seen[name] = Observed(np.zeros_like(tensor), np.zeros(tensor.shape[1], np.float32))
-            record = seen[name]
-            record.mean += tensor / len(crops)
-            record.peaks = np.maximum(record.peaks, tensor.max((0, 2, 3)))
-            record.low = min(record.low, float(tensor.min()))
-            record.high = max(record.high, float(record.peaks.max()))
-            record.samples.append(tensor.ravel()[rng.integers(0, tensor.size, SAMPLES_PER_CROP)])
+    for crop in crops:
+        for tensor, maps in zip(tensors, session.run(names, {INPUT: crop[None]}), strict=True):
+            if tensor not in seen:
+                seen[tensor] = Observed(np.zeros_like(maps), np.zeros(maps.shape[1], np.float32))
+            observed = seen[tensor]
+            observed.mean += maps / len(crops)
+            observed.peaks = np.maximum(observed.peaks, maps.max((0, 2, 3)))
+            observed.low = min(observed.low, float(maps.min()))
+            observed.high = max(observed.high, float(observed.peaks.max()))
+            observed.samples.append(maps.ravel()[rng.integers(0, maps.size, SAMPLES_PER_CROP)])
     return seen

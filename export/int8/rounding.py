@@ -1,8 +1,7 @@
 """Rounds a convolution's weights to integers, and measures what that shifts."""
 
-from typing import Any
-
 import numpy as np
+import onnx_ir as ir
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
@@ -24,13 +23,13 @@ def round_weights(weights: Floats, limit: int, min_scales: Floats) -> tuple[NDAr
     return rounded.clip(-limit, limit).astype(np.int8).reshape(weights.shape), scales.astype(np.float32)
 
 
-def mean_response(weights: Floats, image: Floats, conv: dict[str, Any]) -> Floats:
-    """Each output channel's mean, for a 1xCxHxW image and a Conv node's attributes."""
-    top, left, bottom, right = conv.get("pads", [0] * 4)
-    down, across = conv.get("strides", (1, 1))
-    tall, wide = conv.get("dilations", (1, 1))
+def mean_response(weights: Floats, image: Floats, conv: ir.Node) -> Floats:
+    """Each output channel's mean, if a Conv node applied these weights to a (1, C, H, W) image."""
+    top, left, bottom, right = conv.attributes.get_ints("pads", [0] * 4)
+    down, across = conv.attributes.get_ints("strides", (1, 1))
+    tall, wide = conv.attributes.get_ints("dilations", (1, 1))
     padded = np.pad(image[0], ((0, 0), (top, bottom), (left, right)))
     reach = (weights.shape[2] - 1) * tall + 1, (weights.shape[3] - 1) * wide + 1
     windows = sliding_window_view(padded, reach, (1, 2))[:, ::down, ::across, ::tall, ::wide]
-    patch = windows.mean((1, 2)).reshape(conv.get("group", 1), -1, 1)
+    patch = windows.mean((1, 2)).reshape(conv.attributes.get_int("group", 1), -1, 1)
     return np.asarray(weights.reshape(len(patch), -1, patch.shape[1]) @ patch, np.float32).ravel()

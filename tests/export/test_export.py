@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 import torch
 from onnx import numpy_helper
@@ -99,8 +100,8 @@ def test_parity_sees_a_fault_that_only_batches_show(exports, crops):
 
 def test_a_failed_export_writes_nothing(tmp_path, monkeypatch):
     def damage(model):
-        weights = max(model.graph.initializer, key=lambda tensor: np.prod(tensor.dims))
-        weights.raw_data = (-numpy_helper.to_array(weights)).tobytes()
+        weights = max(model.graph.initializers.values(), key=lambda value: value.const_value.size)
+        weights.const_value = ir.tensor(-weights.const_value.numpy())
 
     monkeypatch.setattr(half, "store_weights_as_half", damage)
     source = tiny_checkpoint(tmp_path / "m.safetensors", "baseline")

@@ -7,6 +7,7 @@ import sys
 import cv2
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 import torch
 from onnx import TensorProto, numpy_helper
@@ -17,6 +18,7 @@ from vreid_infer.backends.onnx_file import OnnxFile
 from vreid_infer.export import rewrites
 from vreid_infer.export.convert import export
 from vreid_infer.export.engine import build_plan
+from vreid_infer.export.graph import to_proto
 from vreid_infer.pixels.preprocess import prepare_batch
 from vreid_infer.train.inference.half_network import HalfNetwork, TorchRetinex
 from vreid_infer.train.models.checkpoint import load_checkpoint
@@ -76,12 +78,12 @@ def test_retinex_in_graphs_matches_the_extension(size):
     batch = np.stack(
         [blocky_image(rng, size, size), *(np.full((size, size, 3), n, np.uint8) for n in (0, 255))]
     )
-    model = onnx.parser.parse_model(
+    model = ir.from_onnx_text(
         '<ir_version: 9, opset_import: ["": 18]>'
         "g (uint8[n,s,s,3] images) => (float[n,s,s,3] y) {y = Cast<to=1>(images)}"
     )
     rewrites.add_retinex(model, Retinex(), size)
-    in_onnx = OnnxFile(model.SerializeToString(), "test").open(1).run(None, {"images": batch})[0]
+    in_onnx = OnnxFile(to_proto(model).SerializeToString(), "test").open(1).run(None, {"images": batch})[0]
     for found in in_onnx, TorchRetinex(Retinex(), size)(torch.from_numpy(batch)).numpy():
         assert np.abs(found - retinex(batch, color="rgb")).max() <= 1
 
