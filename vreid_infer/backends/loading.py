@@ -6,7 +6,6 @@ from pathlib import Path
 
 from vreid_infer.backends.cuda import driver
 from vreid_infer.backends.protocol import Backend
-from vreid_infer.models.engine_file import read_engine
 from vreid_infer.models.formats import ENGINE, format_of
 from vreid_infer.models.named import model_file
 from vreid_infer.models.record import ModelInfo
@@ -41,6 +40,8 @@ def read_info(model: PathLike | None) -> ModelInfo:
     """The record of a model file. It needs no GPU, even for an engine."""
     path = model_file(model)
     if format_of(path) is ENGINE:
+        from vreid_infer.models.engine_file import read_engine
+
         return read_engine(path).info
     return open_backend(path, "cpu", 1).info
 
@@ -72,6 +73,7 @@ def _open_pytorch(path: Path, device: str, threads: int) -> Backend:
 
 def _open_tensorrt(path: Path, device: str, threads: int) -> Backend:
     from vreid_infer.backends.tensorrt_backend import TensorRTBackend
+    from vreid_infer.models.engine_file import read_engine
 
     choice = parse_device(device)
     if choice.kind == "cpu":
@@ -79,5 +81,5 @@ def _open_tensorrt(path: Path, device: str, threads: int) -> Backend:
     return TensorRTBackend(read_engine(path), choice.gpu, threads)
 
 
-# Each imports its runtime only when it is called.
+# Each imports what it needs only when it is called, which keeps start-up short.
 _OPENERS = {"onnxruntime": _open_onnxruntime, "pytorch": _open_pytorch, "tensorrt": _open_tensorrt}

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import simplejpeg
 from numpy.lib.stride_tricks import as_strided
-from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from vreid_infer import _native
 from vreid_infer.support.arrays import Pixels
@@ -133,6 +133,8 @@ def _decode(image: Image.Image) -> Pixels:
     _check_size(*image.size)
     image.load()
     if not _is_upright(image):
+        from PIL import ImageOps  # rarely needed, and 2 ms of every start
+
         image = ImageOps.exif_transpose(image)
     if image.mode == "F":
         raise ImageError("expected 8 or 16 bits a sample, got floats, whose range would be a guess")
