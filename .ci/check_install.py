@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from vreid_infer.datasets.layouts import read_dataset
+from vreid_infer import read_dataset
 
 vreid = Path(sys.executable).with_name("vreid")
 files = {str(file) for file in importlib.metadata.files("vreid-infer") or ()}
@@ -23,6 +23,7 @@ def output(*arguments: object) -> bytes:
     return subprocess.check_output([vreid, *map(str, arguments)])
 
 
+assert output("--version").split()[-1].decode() == importlib.metadata.version("vreid-infer")
 output("demo")
 report = json.loads(output("bench", "--seconds", 1, "--json", "--plot", "bench.png"))
 assert {result["precision"] for result in report["results"]} >= {"fp32", "int8"} and not report["skipped"]

@@ -16,6 +16,7 @@ from vreid_infer.train.models.fastreid import FastReID
 from vreid_infer.train.recipes import resolve
 from vreid_infer.train.settings import Architecture
 
+SAMPLES = Path(__file__).with_name("samples")
 TINY = dict(backbone="resnet10t", stages=3, size=48)
 TINY_FLAGS = shlex.split("--backbone resnet10t --stages 3 --size 48 --no-pretrained --device cpu")
 
@@ -114,7 +115,7 @@ def film(name, vehicles):
 
 
 def unpack_samples(folder):
-    with tarfile.open(Path(__file__).with_name("samples") / "format-1.tar.xz") as archive:
+    with tarfile.open(SAMPLES / "format-1.tar.xz") as archive:
         archive.extractall(folder, filter="data")
 
 

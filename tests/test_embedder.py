@@ -208,3 +208,24 @@ def test_large_images_are_prepared_side_by_side(embedder, crops, monkeypatch):
         0,
         1,
     ]
+
+
+def test_an_error_leaves_no_lane_running(embedder):
+    with pytest.raises(ImageError, match="image 1:") as held:  # its traceback keeps the call's frames alive
+        embedder.embed([FRAME, b"junk", *[FRAME] * 200])
+    assert held.value and not [thread for thread in threading.enumerate() if thread.name.startswith("vreid")]
+
+
+def test_a_row_is_the_same_in_either_colour_order_and_beside_any_failures(embedder):
+    rng = np.random.default_rng(0)
+    expected = embedder.embed(CARS)
+    for _ in range(12):
+        chosen = rng.integers(0, len(CARS), rng.integers(1, 30))
+        broken = rng.random(len(chosen)) < rng.choice([0, 0.3, 1])
+        color = rng.choice(["bgr", "rgb"])
+        images = [CARS[n] if color == "bgr" else CARS[n][..., ::-1].copy() for n in chosen]
+        if rng.random() < 0.5:
+            images = [np.dstack([image, image[..., 0]]) for image in images]  # alpha, which is dropped
+        images = [b"junk" if bad else image for image, bad in zip(images, broken, strict=True)]
+        found = embedder.embed(images if rng.random() < 0.5 else iter(images), color=color, on_error="nan")
+        assert_same(found, np.where(broken[:, None], np.nan, expected[chosen]))

@@ -20,6 +20,7 @@ from vreid_infer.ingest.tracks import read_tracks
 from vreid_infer.ingest.vector_file import read_vectors
 from vreid_infer.models.engine_file import read_engine
 from vreid_infer.pixels.preprocess import prepare_batch
+from vreid_infer.support.errors import InputError
 
 EFFORT = int(os.environ.get("VREID_FUZZ_EFFORT", "1"))
 VALUES = (
@@ -99,7 +100,7 @@ def check(name, cases, read):
         try:
             read(case)
             outcomes.add("read")
-        except (ValueError, OSError) as error:
+        except (InputError, OSError) as error:  # any other would be reported as our bug
             assert name in str(error), case
             outcomes.add("refused")
         except Exception as error:

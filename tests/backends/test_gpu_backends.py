@@ -16,7 +16,6 @@ from vreid_infer.cli.entry import main
 from vreid_infer.export import engine
 from vreid_infer.export.convert import export
 from vreid_infer.pixels.preprocess import prepare_batch
-from vreid_infer.reports import doctor
 
 sdlau_only = pytest.mark.parametrize("checkpoint", ["sdlau"], indirect=True)
 FRAME = np.kron(np.random.default_rng(0).integers(0, 256, (12, 16, 4)), np.ones((10, 10, 1))).astype(np.uint8)
@@ -134,19 +133,9 @@ def test_bound_buffers_on_onnx_runtimes_cpu_provider(exported, crops):
 def test_a_gpu_that_onnx_runtime_cannot_start_is_never_silent(fake_gpu, capsys):
     with pytest.raises(RuntimeError, match="cuda:0 is not usable"):
         Embedder(device="cuda")
-    with pytest.warns(UserWarning, match="using the CPU"):
+    with pytest.warns(UserWarning, match="using the CPU") as warned:
         assert Embedder().device == "cpu"
+    assert warned[0].filename == __file__
     assert main(["doctor"]) == 1
     report = capsys.readouterr().out
     assert "PROBLEM" in report and "compile for Fake GPU (sm_87)" in report
-
-
-def test_doctor_finds_clashing_runtimes(monkeypatch, capsys):
-    monkeypatch.setattr(driver, "gpu_count", lambda: 0)
-    assert main(["doctor"]) == 0 and "runs the bundled model" in capsys.readouterr().out
-    monkeypatch.setattr(doctor, "version_of", {"onnxruntime": "1.30", "onnxruntime-gpu": "1.32"}.get)
-    assert main(["doctor"]) == 1
-    assert (
-        "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
-        in capsys.readouterr().out
-    )

@@ -84,6 +84,8 @@ def test_correspondences_find_a_shift():
         ("train DATA --out run --no-ptn", "no part 'ptn'"),
         ("train DATA --out run --epochs 0", "epochs"),
         ("train DATA --out run --device cuda:99", "cuda:99"),
+        ("train DATA --out run --workers -1", "workers"),
+        ("embed DATA -o v.parquet --ray --model nowhere.onnx", "nowhere.onnx"),
     ],
 )
 def test_a_mistake_is_one_line(vreid, vehicles, arguments, cause):

@@ -133,7 +133,7 @@ def test_filters_apply_before_the_top_k(every_scan):
     assert_exact(hits, vectors[:7], vectors, 5, np.isin(cameras, [3, 17]) & (times >= 1000) & (times <= 4000))
     assert gallery.search(vectors[0], since=7, until=7).keys == [["7"]]
     assert gallery.search(vectors[:2], cameras="unknown").keys == [[], []]
-    for bad in dict(since=2, until=1), dict(since="yesterday"):
+    for bad in dict(since=2, until=1), dict(since="yesterday"), dict(since=datetime.min):
         with pytest.raises(ValueError, match="expected"):
             gallery.search(vectors[0], **bad)
 

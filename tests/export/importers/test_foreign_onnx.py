@@ -124,3 +124,26 @@ def test_an_import_converts_further(vreid, crops, tmp_path, target, precision):
 def test_exports_take_the_floats_that_others_feed(exported, crops, target, scale):
     found = as_they_would(exported(target), crops, lambda rgb, size: scale(pillow(rgb, size)), (48, 48))
     assert cosines(found, Embedder(exported(), "cpu").embed(crops)).mean() > 0.995
+
+
+def test_an_import_cannot_be_explained_and_says_so(vreid, crops, tmp_path):
+    vreid("import", foreign(tmp_path / "theirs.onnx"), "--from", "boxmot", "-o", "ours.onnx")
+    assert (
+        "imported graph" in vreid("explain", crops[0], "-o", "why.png", "--model", "ours.onnx", status=1).err
+    )
+
+
+def test_a_graph_with_our_names_and_a_relu_after_its_pool_imports_and_quantises(vreid, crops):
+    model = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["": 18]>
+        g (float[n, 3, 32, 32] images) => (float[n, 8, 1, 1] vectors) {
+        conv = Conv(images, w)
+        pooled = MaxPool<kernel_shape = [2, 2]>(conv)
+        active = Relu(pooled)
+        vectors = GlobalAveragePool(active) }"""
+    )
+    weights = np.random.default_rng(0).normal(size=(8, 3, 3, 3)).astype("f4")
+    model.graph.initializer.append(numpy_helper.from_array(weights, "w"))
+    onnx.save(model, "theirs.onnx")
+    vreid("import", "theirs.onnx", "--from", "boxmot", "-o", "ours.onnx")
+    assert export("ours.onnx", "int8.onnx", precision="int8", crops=crops).mean > 0.99
