@@ -10,7 +10,7 @@ TRITON_MODEL = "vreid"
 
 
 def write_triton(repository: Path, content: bytes, info: ModelInfo, max_batch: int, is_plan: bool) -> None:
-    """Add one model to a model repository. The record rides along as a parameter."""
+    """Add an ONNX file or a plan to a Triton model repository, with the record as a parameter."""
     folder = repository / TRITON_MODEL
     ((key, record),) = info.to_metadata().items()
     config = f"""\
@@ -27,7 +27,7 @@ parameters {{ key: "{key}" value {{ string_value: {json.dumps(record)} }} }}
 
 
 def write_deepstream(folder: Path, content: bytes, info: ModelInfo, max_batch: int) -> None:
-    """A tracker model, and the ReID section of an nvtracker configuration."""
+    """Write an ONNX file into a folder, with the ReID section of an nvtracker configuration for it."""
     # DeepStream keeps its engine beside the model, so new weights need a new name.
     model = (folder / f"vreid-{info.fingerprint}.onnx").resolve()
     config = f"""\

@@ -55,7 +55,7 @@ def required_cosine(precision: str, on_gpu: bool = False) -> float:
 
 
 def drawn_crops() -> list[ImageInput]:
-    """What to check on when there are no real crops."""
+    """Sixteen drawn vehicles as BGR arrays, to check on when there are no real crops."""
     return [draw_vehicle(n, 23 * n) for n in range(16)]
 
 

@@ -26,7 +26,7 @@ class _WithViews(torch.nn.Module):
 
 
 def trace(network: Network) -> ir.Model:
-    """The FP32 graph, with a dynamic batch and batch norms folded into the convolutions."""
+    """A network's FP32 graph, with a dynamic batch and batch norms folded into the convolutions."""
     size = network.info.size
     example = torch.zeros((2, size, size, 3), dtype=torch.uint8)
     with torch.no_grad():

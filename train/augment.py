@@ -42,7 +42,7 @@ def cast_shadow(image: Pixels, rng: Generator, strength: float) -> Pixels:
 
 
 def change_colour_response(image: Pixels, rng: Generator, strength: float) -> Pixels:
-    """Saturation, white balance, exposure, gamma and haze."""
+    """Change an RGB image's saturation, white balance, exposure, gamma and haze at random."""
     saturation = np.exp(strength * rng.uniform(-0.6, 0.4))
     mixing = saturation * np.eye(3) + (1 - saturation) / 3 + strength * rng.normal(0, 0.015, (3, 3))
     gain = np.exp(strength * (rng.uniform(-0.45, 0.25) + rng.normal(0, 0.05, 3)))

@@ -28,13 +28,13 @@ def batch_hard_triplet(vectors: Tensor, labels: Tensor, margin: float = TRIPLET_
 
 
 def contrastive(units: Tensor, labels: Tensor) -> Tensor:
-    """Each unit vector should pick its own vehicle's images from the rest of the batch."""
+    """The supervised contrastive loss: each of (N, D) unit vectors should pick its own vehicle's others."""
     positives = _without_self(labels[:, None] == labels).float()
     return functional.cross_entropy(_neighbour_logits(units), positives / positives.sum(1, keepdim=True))
 
 
 def distillation(student: Tensor, teacher: Tensor) -> Tensor:
-    """The student should rank the batch as the teacher does. Their vector lengths may differ."""
+    """How differently two sets of N unit vectors rank their batch. Their dimensions may differ."""
     ours = _neighbour_logits(student, 2 * TEMPERATURE).log_softmax(1)
     theirs = _neighbour_logits(teacher, 2 * TEMPERATURE).log_softmax(1)
     return 4 * functional.kl_div(ours, theirs, reduction="batchmean", log_target=True)

@@ -21,7 +21,7 @@ def _check_choices(settings: Any) -> None:
 
 @dataclass(frozen=True)
 class Architecture:
-    """The defaults are the SDLAU paper's."""
+    """Which network to build. The defaults are the SDLAU paper's."""
 
     model: str = _option("sdlau", "the architecture", "sdlau", "lfasm", "fastreid")
     backbone: str = _option("resnet50", "a timm ResNet, optionally with a weights tag")
@@ -46,7 +46,7 @@ class Architecture:
         _check_choices(self)
 
     def options(self) -> dict[str, Any]:
-        """Those that a model record has no field of its own for."""
+        """The fields that this model has, but that a model record has no field of its own for."""
         return {k: v for k, v in self.applicable().items() if k not in ("model", "size", "dim", "retinex")}
 
     def applicable(self) -> dict[str, Any]:
@@ -58,7 +58,7 @@ class Architecture:
 
 @dataclass(frozen=True)
 class Recipe:
-    """The defaults are the SDLAU paper's."""
+    """How to train a network. The defaults are the SDLAU paper's."""
 
     epochs: int = _option(80, "passes over the training images")
     max_steps: int = _option(0, "stop after this many batches; 0 sets no limit")

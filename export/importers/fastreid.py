@@ -38,7 +38,10 @@ RENAMES = (
 def import_fastreid(
     source: PathLike, out: PathLike, size: int = SIZE, gem_power: float | None = None
 ) -> ModelInfo:
-    """`gem_power` overrides the stored pooling power, which is 3 where there is none."""
+    """Write a FastReID checkpoint as one of ours that takes `size` pixels a side, and return its record.
+
+    `gem_power` overrides the stored pooling power, which is 3 where there is none.
+    """
     check_output(out, CHECKPOINT.suffix)
     require_size(source, MAX_MODEL_BYTES, "a checkpoint")
     tensors = _renamed(_read(Path(source)))

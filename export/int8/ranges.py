@@ -21,7 +21,7 @@ CLIPPING_PENALTY = 2  # against rounding error, since other crops may reach furt
 
 @dataclass(frozen=True)
 class Grid:
-    """The integer q stands for (q - zero) * scale."""
+    """The 8-bit values of a tensor: the integer q stands for (q - zero) * scale."""
 
     scale: np.float32
     zero: np.uint8 | np.int8

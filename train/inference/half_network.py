@@ -12,7 +12,7 @@ from vreid_infer.train.models.network import Network
 
 
 class HalfNetwork(nn.Module):
-    """Takes resized pixels without Retinex. It changes the network that it is given."""
+    """A network in FP16 that takes resized pixels and applies Retinex itself. It alters the one given."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()

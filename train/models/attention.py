@@ -24,7 +24,7 @@ class AttentionUnit(nn.Module):
             nn.init.zeros_(parameter)
 
     def channel_gain(self, maps: Tensor) -> Tensor:
-        """(1 + M) / 2, with the softmax M rescaled to average 1."""
+        """An (N, C, 1, 1) gain of (1 + M) / 2, with the softmax M rescaled to average 1."""
         logits = self.channel(pool(maps)).flatten(1).float()
         weights: Tensor = logits.softmax(1) * (maps.shape[1] / 2) + 0.5
         return weights[:, :, None, None].to(maps.dtype)

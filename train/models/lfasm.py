@@ -11,7 +11,7 @@ from vreid_infer.train.settings import Architecture
 
 
 class LFASM(Network):
-    """Each added part starts as the identity. With all three off, this is the paper's baseline."""
+    """The LFASM network. Each added part starts as the identity; without all three it is the baseline."""
 
     def __init__(self, info: ModelInfo, design: Architecture, pretrained: bool) -> None:
         super().__init__(info, design, pretrained)
@@ -58,7 +58,7 @@ class LocalFeatures(nn.Module):
             self.join.weight.copy_(torch.eye(channels).repeat(1, 2)[:, :, None, None] / 2)
 
     def mask(self, maps: Tensor) -> Tensor:
-        """Positive, with a root mean square of 1."""
+        """An (N, 1, H, W) mask for NCHW maps: positive, with a root mean square of 1."""
         maps = self.entry(maps)
         skips = []
         for stage in self.encoder:

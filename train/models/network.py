@@ -53,7 +53,7 @@ class Network(nn.Module):
         return (module for name, module in self.backbone.named_children() if name.startswith("layer"))
 
     def analyse(self, pixels: Tensor) -> tuple[Tensor, Views]:
-        """The vectors before they are scaled to unit length, and the views."""
+        """For (N, size, size, 3) uint8 RGB: the (N, dim) vectors before scaling to unit length, and the views."""
         views: Views = {}
         rows = (pixels.to(self.mean.dtype).flatten(2) - self.mean) * self.scale
         images = rows.unflatten(2, (-1, 3)).permute(0, 3, 1, 2)
@@ -82,7 +82,7 @@ def full_precision(like: Tensor) -> torch.autocast:
 
 
 def projection(width: int, dim: int) -> nn.Linear:
-    """Starts orthogonal, which keeps the distances among pretrained features."""
+    """A linear layer that starts orthogonal, which keeps the distances among pretrained features."""
     linear = nn.Linear(width, dim, bias=False)
     nn.init.orthogonal_(linear.weight)
     return linear

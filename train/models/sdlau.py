@@ -12,7 +12,7 @@ SIDE_BRANCH_WEIGHT = 0.5  # at the start; the fusion weights are learned
 
 
 class SDLAU(Network):
-    """With its three switches off, this is the paper's plain baseline."""
+    """The SDLAU network. With its three switches off, it is the paper's plain baseline."""
 
     def __init__(self, info: ModelInfo, design: Architecture, pretrained: bool) -> None:
         super().__init__(info, design, pretrained)

@@ -31,7 +31,7 @@ def load_tensorrt() -> Any:
 
 @functools.cache
 def logger(trt: Any) -> Any:
-    """TensorRT keeps the first logger that it is given, so this one lives as long as the process."""
+    """The logger to give the module `trt`. It keeps the first, so this one lives as long as the process."""
     return trt.Logger(trt.Logger.ERROR)
 
 

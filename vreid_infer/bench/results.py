@@ -63,7 +63,7 @@ class Report:
 
     @property
     def best(self) -> Result | None:
-        """The most images a second, among the settings that agree with FP32 and keep p95 in the budget."""
+        """The result with the most images a second that agrees with FP32 and keeps p95 in the budget."""
         fit = (
             result
             for result in self.results

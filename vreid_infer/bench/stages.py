@@ -61,7 +61,7 @@ class Stopwatch:
 
 
 class Requests:
-    """Call n embeds the next `batch` files and searches for each. Every backend waits for its device."""
+    """The timed call: call n embeds the nth `batch` of the encoded files, and searches for each."""
 
     def __init__(self, backend: Backend, files: Sequence[bytes], batch: int, gallery: Gallery) -> None:
         self._watch = Stopwatch(backend)

@@ -32,10 +32,11 @@ class Latency:
 def time_in_turns(
     candidates: Mapping[Name, Call], rounds: int, burst: int = 1, seconds: float = 0.0, settle: float = 0.0
 ) -> dict[Name, Latency]:
-    """Each call gets its number, to rotate inputs by, and must wait for its device before it returns.
+    """Time each candidate in each of `rounds` turns, and return their latencies by name.
 
-    A turn is a pause of `settle` seconds, for the last candidate's threads to stop spinning; an
-    untimed call with the number -1; and `burst` calls, or more until `seconds` are over.
+    A call gets its number, to rotate inputs by, and must wait for its device before it returns. A turn is a
+    pause of `settle` seconds, for the last candidate's threads to stop spinning; an untimed call with the
+    number -1; and `burst` calls, or more until `seconds` are over.
     """
     times: dict[Name, list[float]] = {name: [] for name in candidates}
     for _ in range(rounds):

@@ -16,7 +16,7 @@ HEADER_WITHIN = 50  # rows
 
 
 def read_manifest(file: Path) -> Dataset:
-    """Ids and cameras stay text. Relative paths start at the manifest's folder."""
+    """The images that a CSV manifest lists. Ids and cameras stay text, and paths start at its folder."""
     splits: dict[str, list[Sample]] = {name: [] for name in (*SPLITS, "")}
     owners: dict[Path, str] = {}
     listed = set()

@@ -13,7 +13,7 @@ IMAGENET_STD = (58.395, 57.12, 57.375)
 
 @dataclass(frozen=True)
 class Convention:
-    """`mean` and `std` are for pixels from 0 to 255, in the network's channel order."""
+    """How a network wants its input. `mean` and `std` are in grey levels, in the network's channel order."""
 
     mean: Triple = (0.0, 0.0, 0.0)
     std: Triple = (1.0, 1.0, 1.0)

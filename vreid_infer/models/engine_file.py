@@ -15,7 +15,7 @@ REBUILD = "Rebuild it on this machine: vreid export MODEL.onnx -o MODEL.engine"
 
 @dataclass(frozen=True)
 class Platform:
-    """An engine runs only where all three are as they were when it was built."""
+    """What an engine was built for. It runs only where all three fields are the same."""
 
     gpu: str
     architecture: str

@@ -28,7 +28,7 @@ class Demo:
 
 
 def run_demo(embedder: Embedder) -> Demo:
-    """Camera A sees a few vehicles from behind. Camera B sees many from the side, in dimmer light."""
+    """Search camera B's many vehicles, seen from the side in dim light, for a few that A sees from behind."""
     queries = {f"vehicle {n}": draw_vehicle(n, heading=25) for n in range(1, QUERIES + 1)}
     seen = {f"vehicle {n}": draw_vehicle(n, heading=60, light=0.75) for n in range(1, VEHICLES + 1)}
     gallery = Gallery(model=embedder.info)
@@ -37,7 +37,7 @@ def run_demo(embedder: Embedder) -> Demo:
 
 
 def draw_ranking(demo: Demo, path: PathLike) -> None:
-    """Each query beside its matches, with the right one captioned in green."""
+    """Write a PNG of each query beside its matches, with the right one captioned in green."""
     step = TILE + CAPTION
     sheet = Image.new("RGB", ((MATCHES + 1) * step, QUERIES * step), "white")
     pen = ImageDraw.Draw(sheet)

@@ -66,7 +66,7 @@ Rescorer = Callable[[Vectors, Candidates], Vectors]
 
 
 def encode(units: Vectors, first_id: int) -> Block:
-    """Codes for unit vectors that get consecutive ids."""
+    """The block of 8-bit codes for (N, D) unit vectors, which get consecutive ids from `first_id`."""
     scales = np.abs(units).max(1) / 127
     steps = units / scales[:, None]
     rounded = np.rint(steps)

@@ -20,7 +20,7 @@ _loading = threading.Lock()
 
 
 def plugin_path() -> Path:
-    """$VREID_PLUGIN, or else a name in the cache that changes with the sources."""
+    """Where the plugin's library is: $VREID_PLUGIN, or a name in the cache that changes with the sources."""
     if chosen := os.environ.get("VREID_PLUGIN"):
         return Path(chosen)
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(SOURCES.iterdir()))).hexdigest()
