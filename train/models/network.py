@@ -53,7 +53,7 @@ class Network(nn.Module):
         return (module for name, module in self.backbone.named_children() if name.startswith("layer"))
 
     def analyse(self, pixels: Tensor) -> tuple[Tensor, Views]:
-        """For (N, size, size, 3) uint8 RGB: the (N, dim) vectors before scaling to unit length, and the views."""
+        """The (N, dim) vectors of (N, size, size, 3) uint8 RGB, not yet of unit length, and the views."""
         views: Views = {}
         rows = (pixels.to(self.mean.dtype).flatten(2) - self.mean) * self.scale
         images = rows.unflatten(2, (-1, 3)).permute(0, 3, 1, 2)
