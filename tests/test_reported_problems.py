@@ -89,7 +89,7 @@ def test_the_source_parses_as_python_3_10():
     files = [
         file
         for folder in ("", "train", "export")
-        for file in Path(vreid_infer.__path__[0], folder).rglob("*.py")
+        for file in (Path(vreid_infer.__file__).parent / folder).rglob("*.py")
     ]
     assert len([ast.parse(file.read_text(), feature_version=(3, 10)) for file in files]) > 100
 
