@@ -40,7 +40,9 @@ def dims_of(value: ir.Value) -> list[int]:
 def array_of(constant: ir.Value) -> NDArray[Any]:
     """The numbers of a weight or another constant."""
     if constant.const_value is None:
-        raise InputError(f"expected {constant.name} to be stored in the graph, but it is computed")
+        raise InputError(
+            f"expected {constant.name} to be stored in the graph, but it is computed. Use --precision fp32."
+        )
     return np.asarray(constant.const_value.numpy())
 
 
@@ -93,6 +95,7 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
 
 def serialise(model: ir.Model, info: ModelInfo) -> bytes:
     """The bytes of the model's file, with `info` as its only metadata."""
+    ir.external_data.load_to_model(model)  # so that the file needs no other
     model.metadata_props.clear()
     model.metadata_props.update(info.to_metadata())
     return bytes(to_proto(model).SerializeToString())

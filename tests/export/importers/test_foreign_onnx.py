@@ -147,3 +147,12 @@ def test_a_graph_with_our_names_and_a_relu_after_its_pool_imports_and_quantises(
     onnx.save(model, "theirs.onnx")
     vreid("import", "theirs.onnx", "--from", "boxmot", "-o", "ours.onnx")
     assert export("ours.onnx", "int8.onnx", precision="int8", crops=crops).mean > 0.99
+
+
+def test_what_we_write_never_refers_to_a_second_file(vreid, crops, tmp_path):
+    onnx.save(onnx.load(foreign("whole.onnx")), "split.onnx", save_as_external_data=True, location="weights")
+    for name in "whole", "split":
+        vreid("import", f"{name}.onnx", "--from", "boxmot", "-o", f"our-{name}.onnx")
+    (tmp_path / "weights").unlink()
+    whole, split = (Embedder(f"our-{name}.onnx", "cpu").embed(crops) for name in ("whole", "split"))
+    np.testing.assert_allclose(split, whole, atol=1e-6)
