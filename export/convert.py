@@ -95,14 +95,16 @@ def export(
     if converting:
         _lower_precision(model, info, reference.info, chosen.to_calibrate)
         _adapt_input(model, info)
-    on_cpu = OnnxBackend(OnnxFile(serialise(model, info), "the export"), thread_count(None))
+    content = serialise(model, info)
+    on_cpu = OnnxBackend(OnnxFile(content, "the export"), thread_count(None))
     parity = check_parity(reference, on_cpu, chosen.to_check, required_cosine(info.precision))
 
     if plugin:  # only now, since ONNX Runtime cannot run the plugin's node
         rewrites.use_plugin(model)
         info = replace(info, plugin=True)
+        content = serialise(model, info)
     if not form.engine:
-        _write_graph(out, form, serialise(model, info), info, max_batch)
+        _write_graph(out, form, content, info, max_batch)
         return parity
 
     log.info("building an engine on cuda:%d, for batches of up to %d", gpu, max_batch)

@@ -2,9 +2,9 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from vreid_infer.backends.protocol import Backend
 from vreid_infer.pixels.images import ImageError
 from vreid_infer.pixels.preprocess import empty_batch, prepare
 from vreid_infer.pixels.series import ImageOrError
-from vreid_infer.support.arrays import Vectors
+from vreid_infer.support.arrays import Pixels, Vectors
 
 WORTH_A_POOL_SECONDS = 0.001  # images that each take longer to prepare are shared among threads
 
@@ -45,15 +45,11 @@ class Batch:
     def embed(self, alone: bool) -> Embedded:
         """Prepare what is waiting, and run the network. A batch that is `alone` may use every core."""
         self._prepare_waiting(self._backend.lanes if alone else 1)
-        pixels = self._pixels[: self.size]
-        if not self._errors:
-            return Embedded(self._backend.run(pixels, alone), {})
-        return embed_around_errors(
-            lambda rows: self._backend.run(pixels[rows], alone),
-            self.size,
-            self._backend.info.dim,
-            self._errors,
-        )
+
+        def run(images: Any) -> Vectors:
+            return self._backend.run(np.asarray(images), alone)
+
+        return embed_around_errors(run, self._pixels[: self.size], self._backend.info.dim, self._errors)
 
     def _prepare_waiting(self, threads: int) -> None:
         """On this thread, until the images prove large enough to be worth others."""
@@ -84,11 +80,13 @@ class Batch:
 
 
 def embed_around_errors(
-    run: Callable[[list[int]], Vectors], count: int, dim: int, errors: dict[int, ImageError]
+    run: Callable[[Any], Vectors], inputs: Pixels | Sequence[object], dim: int, errors: dict[int, ImageError]
 ) -> Embedded:
-    """Fill a (count, dim) result by calling `run` with the rows that have no error, if there are any."""
-    vectors = np.full((count, dim), np.nan, np.float32)
-    usable = [row for row in range(count) if row not in errors]
+    """The (N, dim) result for N inputs. `run` gets them as they are, or a list of those without an error."""
+    if not errors:
+        return Embedded(run(inputs), errors)
+    vectors = np.full((len(inputs), dim), np.nan, np.float32)
+    usable = [row for row in range(len(inputs)) if row not in errors]
     if usable:
-        vectors[usable] = run(usable)
+        vectors[usable] = run([inputs[row] for row in usable])
     return Embedded(vectors, errors)

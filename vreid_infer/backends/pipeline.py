@@ -50,11 +50,8 @@ def stream(backend: Backend, series: ImageSeries) -> Blocks:
 def stream_gpu_crops(backend: CroppingBackend, crops: Sequence[DeviceImage | ImageError]) -> Blocks:
     """Yield the one result of crops that the backend reads straight from GPU memory."""
     errors = {row: crop for row, crop in enumerate(crops) if isinstance(crop, ImageError)}
-    usable = [crop for crop in crops if not isinstance(crop, ImageError)]
     if crops:
-        yield embed_around_errors(
-            lambda rows: backend.run_crops(usable), len(crops), backend.info.dim, errors
-        )
+        yield embed_around_errors(backend.run_crops, crops, backend.info.dim, errors)
 
 
 def checked(blocks: Blocks, noun: str, on_error: OnError) -> Iterator[Vectors]:

@@ -33,10 +33,10 @@ def image_files(inputs: Iterable[Path]) -> list[Path]:
 def typical_crops(source: Path) -> list[Path]:
     """A data set's training images, or all its images if it has none; or the images in a plain folder."""
     data = read_listed(source)
-    samples = [] if data is None else [*data.train, *data.unsplit] or data.samples()
-    if not samples:
+    if data is None or not data.samples():
         return image_files([source])
-    return [sample.path for sample in samples]
+    for_training = [*data.train, *data.unsplit]
+    return [sample.path for sample in for_training or data.samples()]
 
 
 def embed_files(embedder: Embedder, files: Sequence[Path], on_error: OnError = "raise") -> Vectors:

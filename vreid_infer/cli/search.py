@@ -82,7 +82,7 @@ def _open_gallery(args: Namespace, embedder: Embedder) -> tuple[Gallery, Sequenc
         data = read_dataset(source)
         samples = data.samples()
         cameras = {str(sample.path): sample.camera for sample in data.gallery or samples}
-        files = [Path(name) for name in cameras] or image_files([source])
+        files = [Path(name) for name in cameras]
         keys, vectors = embed_named(embedder, files, args.skip_unreadable)
     else:
         keys, vectors = embed_named(embedder, image_files([source]), args.skip_unreadable)
