@@ -1,10 +1,13 @@
+import os
 import re
 import shlex
+import shutil
 import tarfile
 from pathlib import Path
 
 import cv2
 import numpy as np
+import pytest
 import torch
 from scipy.ndimage import gaussian_filter
 
@@ -140,3 +143,12 @@ def fastreid_tensors(quiet=False):
             name = re.sub(r"non_local\.(\d_\d)", lambda found: f"backbone.{blocks[found[1]]}", name)
             named[name.replace("neck.", "heads.bottleneck.0.")] = tensor
     return named
+
+
+def as_a_user():
+    """Root may write anywhere, unless it gives that right up."""
+    if os.geteuid():
+        return []
+    if not shutil.which("setpriv"):
+        pytest.skip("as root, this needs setpriv")
+    return ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]

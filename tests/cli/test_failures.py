@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.helpers import TINY_FLAGS, film, unpack_samples
+from tests.helpers import TINY_FLAGS, as_a_user, film, unpack_samples
 from vreid_infer import Embedder, Gallery, rerank
 from vreid_infer.retrieval import gallery as gallery_module
 from vreid_infer.support import files
@@ -48,15 +47,6 @@ def failure(*command):
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 1 and "Traceback" not in result.stderr, result.stderr
     return result.stderr.splitlines()[-1]
-
-
-def as_a_user():
-    """Root may write anywhere, unless it gives that right up."""
-    if os.geteuid():
-        return []
-    if not shutil.which("setpriv"):
-        pytest.skip("as root, this needs setpriv")
-    return ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
 
 
 @pytest.mark.parametrize("writer", WRITERS)

@@ -1,3 +1,4 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
 
@@ -5,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.helpers import clustered
-from vreid_infer import Gallery, _native
+from vreid_infer import Gallery, ModelInfo, _native
 from vreid_infer.retrieval import approximate, nearest
 from vreid_infer.retrieval.storage import item_cache
 from vreid_infer.train.inference.gallery_scan import TorchScanner
@@ -128,11 +129,11 @@ def test_filters_apply_before_the_top_k(every_scan):
     gallery.add(vectors[0], "no camera, no time")
     since = datetime.fromtimestamp(1000, timezone.utc)
     hits = gallery.search(
-        vectors[:7], 5, cameras=[3, "17", "unknown"], since=since, until=np.datetime64(4000, "s")
+        vectors[:7], 5, cameras=[3, "17"], since=since, until=np.datetime64(datetime.fromtimestamp(4000))
     )
     assert_exact(hits, vectors[:7], vectors, 5, np.isin(cameras, [3, 17]) & (times >= 1000) & (times <= 4000))
     assert gallery.search(vectors[0], since=7, until=7).keys == [["7"]]
-    assert gallery.search(vectors[:2], cameras="unknown").keys == [[], []]
+    assert gallery.search(vectors[:2], cameras=3, since=9000).keys == [[], []]
     for bad in dict(since=2, until=1), dict(since="yesterday"), dict(since=datetime.min):
         with pytest.raises(ValueError, match="expected"):
             gallery.search(vectors[0], **bad)
@@ -177,9 +178,56 @@ def test_rows_in_memory_follow_every_change(kept, monkeypatch):
         key = str(step - int(rng.integers(3)))
         stored[key] = clustered(rng, 1, 8, 1)[0][0], step
         gallery.add(stored[key][0], key, times=step, replace=True)
-        for old in [key for key, (_, time) in stored.items() if time < step - 30 - step % 20]:
+        for old in [key for key, (_, seen) in stored.items() if seen < step - 30 - step % 20]:
             gallery.remove(old)
             del stored[old]
         hits = gallery.search(query := clustered(rng, 1, 8, 1)[0][0], 99)
         best = sorted(stored, key=lambda key: -stored[key][0] @ query)
         assert hits.keys == [best] and hits.times == [[stored[key][1] for key in best]]
+
+
+def test_a_mistyped_camera_is_an_error_that_lists_the_known_ones():
+    assert Gallery().search([1, 0], cameras="north").keys == [[]]
+    gallery = filled(np.eye(4), cameras=["north", "south", "gone", float("nan")])
+    gallery.remove("2")
+    assert gallery.cameras() == ["north", "south"]
+    for cameras in "North", ["north", "gone"]:
+        with pytest.raises(ValueError, match=r"\('north', 'south'\), got '(North|gone)'"):
+            gallery.search(np.ones(4), cameras=cameras)
+
+
+def test_every_kind_of_naive_time_is_local(monkeypatch):
+    pandas = pytest.importorskip("pandas")
+    text = "2026-07-01T08:30:00"
+    times = [
+        datetime.fromisoformat(text),
+        np.datetime64(text),
+        np.datetime64(text, "ns"),
+        pandas.Timestamp(text),
+    ]
+    times.append(pandas.Timestamp(f"{text}+09:00"))
+    try:
+        monkeypatch.setenv("TZ", "JST-9")
+        time.tzset()
+        gallery = filled(np.eye(5), times=times)
+        assert len(gallery.search(np.ones(5), since=times[1], until=times[0]).keys[0]) == 5
+    finally:
+        monkeypatch.undo()
+        time.tzset()
+    assert {item.time for item in gallery.items()} == {datetime.fromisoformat(f"{text}+09:00").timestamp()}
+    for no_time in np.datetime64("NaT"), pandas.NaT, np.datetime64("12000-01-01"):
+        with pytest.raises(ValueError, match="expected a time"):
+            gallery.add(np.ones(5), "x", times=[no_time])
+
+
+def test_a_gallery_takes_the_first_model_that_is_named_for_it(tmp_path):
+    def model(name, dim=2):
+        return ModelInfo("sdlau", 96, dim, None, fingerprint=name)
+
+    with Gallery(tmp_path / "g") as gallery:
+        gallery.add([1, 0], "a")
+    with pytest.raises(ValueError, match="2-d vectors"):
+        Gallery(tmp_path / "g", model("longer", 3))
+    Gallery(tmp_path / "g", model("first")).close()
+    with pytest.raises(ValueError, match="model first, but this is second"):
+        Gallery(tmp_path / "g", model("second"))

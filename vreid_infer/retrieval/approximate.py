@@ -1,5 +1,6 @@
 """The opt-in approximate scan: a faiss inverted file that tunes how many of its lists to visit."""
 
+import os
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +17,8 @@ TUNING_QUERIES = 256
 TUNING_K = 11
 TUNING_RECALL = 0.997
 
+_faiss_processes: dict[str, int] = {}
+
 
 class ApproximateScanner:
     """A `Scanner` that builds its index on first use. Later items and filters get the exact scan."""
@@ -29,6 +32,8 @@ class ApproximateScanner:
     ) -> Candidates | None:
         """Candidates for each of the (Q, D) unit queries, which may miss some of its true best k."""
         faiss = import_extra("faiss", "faiss")
+        if _faiss_processes.setdefault("first", os.getpid()) != os.getpid():
+            faiss.omp_set_num_threads(1)  # after a fork, OpenMP would wait for its parent's threads for ever
         total = sum(len(block.rows) for block in blocks)
         if total < max(FROM_ITEMS, 100 * k) or only != Filter():
             return scan(blocks, queries, k, only, threads)

@@ -1,7 +1,8 @@
 """A searchable set of vectors, on disk or in memory."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -16,11 +17,12 @@ from vreid_infer.retrieval.approximate import ApproximateScanner
 from vreid_infer.retrieval.hits import Hits
 from vreid_infer.retrieval.labels import Time
 from vreid_infer.retrieval.nearest import BLOCK_ROWS, Block, Filter, Nearest, Scanner, nearest, scan
-from vreid_infer.retrieval.storage import block_table, item_table, store
+from vreid_infer.retrieval.storage import block_table, item_table
 from vreid_infer.retrieval.storage.block_cache import BlockCache
 from vreid_infer.retrieval.storage.database import Database
 from vreid_infer.retrieval.storage.item_cache import ItemCache
 from vreid_infer.retrieval.storage.item_table import Item
+from vreid_infer.retrieval.storage.records import Records
 from vreid_infer.retrieval.storage.schema import Db
 from vreid_infer.retrieval.storage.settings import Settings, read_settings, write_setting
 from vreid_infer.support.arrays import Indices, Vectors, checked_rows, unit_rows
@@ -32,19 +34,21 @@ from vreid_infer.support.extras import import_extra
 from vreid_infer.support.files import PathLike
 
 SHORTLIST = 200  # items that a live query is re-ranked among
-MAX_RESULTS = 100_000_000  # of one search
+MAX_RESULTS = 30_000_000  # of one search
 THREADS_FROM_PRODUCTS = 10_000  # below this, starting a thread costs more than it saves
 
 
 class Gallery:
     """Vectors under string keys, each with an optional camera and time, to search by cosine similarity.
 
-    One gallery is safe among threads, and its file among processes. Close it, or use it in a `with` block.
+    One gallery is safe among threads, and its file among processes. It goes on working after a fork.
+    Close it, or use it in a `with` block.
 
     Args:
-        path: The file to open or create. Without one, the gallery lives in memory.
-        model: The `Embedder.info` of the model that makes the vectors. A new gallery records it, and then
-            refuses to open for another.
+        path: The file to open or create. A read-only one can be searched. Without one, the gallery lives
+            in memory.
+        model: The `Embedder.info` of the model that makes the vectors. A gallery records the first that
+            is named for it, and then refuses to open for another.
         threads: How many cores one search uses. By default, all.
         device: "cpu", or "cuda" or "cuda:N" to scan on a GPU with PyTorch.
 
@@ -90,14 +94,16 @@ class Gallery:
             vectors: (N, D) finite, non-zero vectors, or one of shape (D,). They are scaled to unit length.
             keys: N distinct strings, or one string for one vector.
             cameras: N camera names, or one for all. They are stored as text.
-            times: N times, or one for all: POSIX seconds, datetimes (local if naive) or `numpy.datetime64`s.
+            times: N times, or one for all: POSIX seconds, datetimes or `numpy.datetime64`s. A time
+                without a zone, as the last always is, is local.
             stamps: N free texts, which `items` gives back.
             thumbnails: N encoded pictures, which `thumbnail` gives back.
             replace: Whether to replace the item of a key that is stored already, which is otherwise an error.
         """
         items = labels.items_of(keys, cameras, times, stamps)
         pictures = labels.thumbnails_of(thumbnails, len(items))
-        with self._database.transaction(write=True) as db:
+        with self.records(write=True) as records:
+            db = records.db
             dim = read_settings(db).dim
             rows, lengths = checked_rows(vectors, "vectors", dim)
             if len(rows) != len(items):
@@ -106,24 +112,28 @@ class Gallery:
             taken = item_table.ids_of(db, [item.key for item in items])
             if taken and not replace:
                 raise InputError(f"expected new keys, got {next(iter(taken))!r} again. Pass replace=True.")
-            store.delete(db, taken.values())
+            records.remove_ids(taken.values())
 
             if not dim:
                 write_setting(db, "dim", rows.shape[1])
             for start in range(0, len(rows), BLOCK_ROWS):
                 part = slice(start, start + BLOCK_ROWS)
                 units = rows[part] / lengths[part, None]
-                store.insert(db, units, items[part], pictures[part])
+                records.add(units, items[part], pictures[part])
 
     def remove(self, keys: str | Iterable[str]) -> None:
-        """Erase the items of one key or several. If any key is unknown, raise `KeyError` and erase none."""
+        """Erase the items of one key or several, leaving no trace of them in the gallery's files.
+
+        Args:
+            keys: The keys. If any is unknown, `KeyError` is raised and none is erased.
+        """
         keys = labels.keys_of(keys)
-        with self._database.transaction(write=True) as db:
-            ids = item_table.ids_of(db, keys)
+        with self.records(write=True, erasing=True) as records:
+            ids = item_table.ids_of(records.db, keys)
             for key in keys:
                 if key not in ids:
                     raise KeyError(f"{key!r} is not in the gallery")
-            store.delete(db, ids.values())
+            records.remove_ids(ids.values())
 
     def search(
         self,
@@ -145,7 +155,7 @@ class Gallery:
         Args:
             vectors: (Q, D) queries, or one of shape (D,), from the model that filled the gallery.
             k: How many items to return for each query, at most.
-            cameras: Keeps only the items of this camera, or of these.
+            cameras: Keeps only the items of this camera, or of these. One that no item has is an error.
             since: Keeps only the items from this time on: POSIX seconds, a datetime or a `numpy.datetime64`.
             until: Keeps only the items up to and including this time.
             pool: Averages the vectors, such as a tracklet's, into one query.
@@ -165,7 +175,7 @@ class Gallery:
             queries = unit_rows(vectors, "queries", settings.dim)
             if pool:
                 queries = unit_rows(queries.sum(0), "the pooled query")
-            only = _filter_for(db, cameras, since, until)
+            only = _filter_for(self._database.name, db, cameras, since, until)
 
             blocks = self._block_cache.current(db)
             items = self._item_cache_for(blocks, dim=queries.shape[1])
@@ -187,15 +197,37 @@ class Gallery:
         with self._database.transaction() as db:
             return item_table.all_items(db)
 
+    def cameras(self) -> list[str]:
+        """The names of the items' cameras, sorted."""
+        with self._database.transaction() as db:
+            return sorted(item_table.camera_ids(db), key=str)
+
     def thumbnail(self, key: str) -> bytes | None:
         """The encoded picture that was stored with a key, or None if there is none or the key is unknown."""
         with self._database.transaction() as db:
             return item_table.thumbnail_of(db, key)
 
-    def calibrate(self, calibration: Calibration) -> None:
-        """Store a `Calibration`, from which `search` derives its threshold in preference to the model's."""
+    def calibrate(self, calibration: Calibration | None) -> None:
+        """Store what `search` derives its threshold from, in preference to the model's own.
+
+        Args:
+            calibration: A `Calibration`, or None to remove the stored one.
+        """
         with self._database.transaction(write=True) as db:
             write_setting(db, "calibration", calibration)
+
+    @contextmanager
+    def records(self, write: bool = False, erasing: bool = False) -> Iterator[Records]:
+        """For this library's own use: yield the stored items, to look up or change in one transaction.
+
+        Args:
+            write: Whether they will be changed.
+            erasing: Whether what is removed must leave no trace.
+        """
+        with self._database.transaction(write, erasing) as db:
+            records = Records(db)
+            yield records
+            records.finish()
 
     def close(self) -> None:
         """Release the file and the memory. A gallery without a file is lost. Later calls are errors."""
@@ -223,15 +255,15 @@ class Gallery:
         self._item_cache: ItemCache | None = None
 
     def _claim_for(self, model: ModelInfo) -> None:
-        """Record the model in a gallery that has held no vectors yet, and check it against any other."""
+        """Check the model against the gallery's, and record it in a gallery that has none yet."""
         with self._database.transaction() as db:
-            was_unclaimed = not read_settings(db).dim
-        with self._database.transaction(write=was_unclaimed) as db:
+            claiming = read_settings(db).model is None and self._database.is_writable
+        with self._database.transaction(write=claiming) as db:
             settings = read_settings(db)  # again, since another process may have come first
-            if not settings.dim:
+            require_same_model(self._database.name, settings.model, model, settings.dim)
+            if claiming:
                 write_setting(db, "dim", model.dim)
                 write_setting(db, "model", model.fingerprint)
-        require_same_model(self._database.name, settings.model, model, settings.dim)
 
     def _item_cache_for(self, blocks: list[Block], dim: int) -> ItemCache:
         if not blocks:
@@ -260,12 +292,15 @@ def _exact_scanner(device: str) -> Scanner:
     return TorchScanner(device)
 
 
-def _filter_for(db: Db, cameras: object, since: Time | None, until: Time | None) -> Filter:
+def _filter_for(gallery: str, db: Db, cameras: object, since: Time | None, until: Time | None) -> Filter:
     window = labels.window_of(since, until)
     if cameras is None:
         return Filter(window=window)
     known = item_table.camera_ids(db)
-    names = map(str, labels.listed(cameras))
+    names = list(map(str, labels.listed(cameras)))
+    unknown = [name for name in names if name not in known]
+    if unknown and block_table.count_items(db):
+        raise labels.unknown_camera(gallery, unknown[0], known)
     return Filter([known[name] for name in names if name in known], window)
 
 

@@ -2,18 +2,20 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime
 from typing import Any
 
 import numpy as np
 
 from vreid_infer.retrieval.storage.item_table import Item
+from vreid_infer.support.checks import is_missing
 from vreid_infer.support.errors import InputError
 
 Time = float | datetime | np.datetime64
 MAX_TEXT = 65_536
 MAX_THUMBNAIL_BYTES = 2**24
+CAMERAS_SHOWN = 50
 
 
 def items_of(keys: Any, cameras: Any, times: Any, stamps: Any) -> list[Item]:
@@ -38,6 +40,15 @@ def keys_of(keys: Any) -> list[str]:
     return _limited(list(map(str, given)), "keys", MAX_TEXT)
 
 
+def unknown_camera(gallery: str, name: str, known: Collection[str]) -> InputError:
+    """The error for a filter by a camera that no item has, which would read as "not seen"."""
+    shown = ", ".join(sorted(map(repr, known))[:CAMERAS_SHOWN]) or "none"
+    more = f" and {len(known) - CAMERAS_SHOWN} more" if len(known) > CAMERAS_SHOWN else ""
+    return InputError(
+        f"{gallery}: expected one of its cameras ({shown}{more}), got {name!r}. Check that name."
+    )
+
+
 def thumbnails_of(thumbnails: Any, count: int) -> list[bytes | None]:
     """An encoded picture or None for each of `count` items, checked against the size limit."""
     return _limited(_column(thumbnails, count, "thumbnails"), "thumbnails", MAX_THUMBNAIL_BYTES)
@@ -55,11 +66,9 @@ def window_of(since: Time | None, until: Time | None) -> tuple[float, float] | N
 
 
 def seconds_of(time: Any) -> float:
-    """A number, a datetime (local if naive) or a `numpy.datetime64`, in POSIX seconds."""
-    if isinstance(time, np.datetime64):
-        time = (time - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    """A number, a datetime or a `numpy.datetime64`, in POSIX seconds. A time without a zone is local."""
     try:
-        seconds = time.timestamp() if isinstance(time, datetime) else time
+        seconds = _timestamp(time) if isinstance(time, (datetime, np.datetime64)) else time
     except (ValueError, OverflowError) as error:  # a local time at the very end of the calendar
         raise InputError(f"expected a time between the years 2 and 9998, got {time}") from error
     if not isinstance(seconds, (int, float, np.integer, np.floating)) or math.isnan(seconds):
@@ -75,8 +84,17 @@ def listed(values: Any, repeats: int = 1) -> list[Any]:
     return list(values) if many else [values] * repeats
 
 
+def _timestamp(time: datetime | np.datetime64) -> float | None:
+    moment = time.astype("datetime64[us]").item() if isinstance(time, np.datetime64) else time
+    if moment is None or moment != moment:  # the "not a time" of NumPy, and of pandas
+        return None
+    if not isinstance(moment, datetime):  # NumPy gives a number for a year that Python lacks
+        raise OverflowError
+    return datetime.timestamp(moment)  # not the method of pandas, which takes a naive time for UTC
+
+
 def _text_column(values: Any, count: int, name: str) -> list[str | None]:
-    texts = [None if value is None else str(value) for value in _column(values, count, name)]
+    texts = [None if is_missing(value) else str(value) for value in _column(values, count, name)]
     return _limited(texts, name, MAX_TEXT)
 
 

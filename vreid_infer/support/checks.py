@@ -30,3 +30,8 @@ def require_choice(name: str, value: object, choices: tuple[object, ...]) -> Non
     """Raise `InputError` about `name`, listing the choices, unless `value` is one of them."""
     if value not in choices:
         raise InputError(f"expected {name} to be one of {', '.join(map(repr, choices))}, got {value!r:.60}")
+
+
+def is_missing(value: Any) -> bool:
+    """Whether a cell of a table has no value: None, NaN, or the NA of pandas."""
+    return value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>"))

@@ -18,10 +18,13 @@ MAX_MERGES = 16  # more than it takes to double from one row to BLOCK_ROWS
 
 def count_items(db: Db) -> int:
     """How many items the gallery holds. The blocks say it faster than `items` would."""
-    sizes = [stored_int(size) for (size,) in db.execute("SELECT size FROM blocks")]
-    if not all(0 < size <= BLOCK_ROWS for size in sizes):
-        raise sqlite3.DatabaseError("a block has an impossible size")
-    return sum(sizes)
+    return sum(_checked_size(size) for (size,) in db.execute("SELECT size FROM blocks"))
+
+
+def block_sizes(db: Db, serials: Sequence[int]) -> list[int]:
+    """How many items each of these blocks holds."""
+    query = "SELECT size FROM blocks WHERE serial = ?"
+    return [_checked_size(size) for serial in serials for (size,) in db.execute(query, (serial,))]
 
 
 def block_serials(db: Db) -> list[int]:
@@ -56,8 +59,7 @@ def append_block(db: Db, block: Block) -> None:
         is_much_larger = stored_int(earlier_size) >= 2 * size
         if is_much_larger or earlier_size + size > BLOCK_ROWS:
             break
-        earlier = _take(db, serial)
-        block = Block(np.concatenate([earlier.rows, block.rows]), np.vstack([earlier.codes, block.codes]))
+        block = _joined(_take(db, serial), block)
     _put(db, block)
 
 
@@ -76,7 +78,28 @@ def delete_codes(db: Db, ids: Indices) -> None:
         if kept.sum() != len(kept) - len(leaving):
             raise sqlite3.DatabaseError("an item has no code")
         if kept.any():
-            _put(db, Block(block.rows[kept], block.codes[kept]))
+            _put_after_earlier(db, Block(block.rows[kept], block.codes[kept]))
+
+
+def _put_after_earlier(db: Db, block: Block) -> None:
+    """Store a block that has shrunk, joined to the one before it if they fit, so that few stay small."""
+    query = "SELECT serial, size FROM blocks WHERE first_id < ? ORDER BY first_id DESC LIMIT 1"
+    for serial, earlier_size in db.execute(query, (int(block.rows["id"][0]),)).fetchall():
+        if _checked_size(earlier_size) + len(block.rows) <= BLOCK_ROWS:
+            block = _joined(_take(db, serial), block)
+    _put(db, block)
+
+
+def _joined(earlier: Block, later: Block) -> Block:
+    if earlier.codes.shape[1] != later.codes.shape[1]:
+        raise sqlite3.DatabaseError("its codes are of another length than its vectors")
+    return Block(np.concatenate([earlier.rows, later.rows]), np.vstack([earlier.codes, later.codes]))
+
+
+def _checked_size(size: object) -> int:
+    if not 0 < stored_int(size) <= BLOCK_ROWS:
+        raise sqlite3.DatabaseError("a block has an impossible size")
+    return stored_int(size)
 
 
 def _take(db: Db, serial: int) -> Block:

@@ -1,123 +1,66 @@
-"""Connections and transactions on a gallery's SQLite file, with its failures in plain words."""
+"""Transactions on a gallery, wherever it is kept, with SQLite's failures in plain words."""
 
-import logging
 import os
 import sqlite3
 import threading
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from vreid_infer.retrieval.storage.schema import APPLICATION_ID, FORMAT_VERSION, SCHEMA, Db
-from vreid_infer.support.errors import InputError, RunError
+from vreid_infer.retrieval.storage.read_only_file import ReadOnlyFile
+from vreid_infer.retrieval.storage.schema import IN_MEMORY, Db, connect, create_if_blank
+from vreid_infer.retrieval.storage.shared_file import SharedFile
+from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import check_output
+from vreid_infer.support.forks import BARRIER
 
 WAIT_SECONDS = 60.0
-PRAGMAS = "page_size = 16384", "synchronous = FULL", "secure_delete = ON", "journal_size_limit = 67108864"
-IN_MEMORY = ":memory:"
-
-log = logging.getLogger(__name__)
 
 
 class Database:
-    """A gallery's file, created if it is new; or for no path, a gallery in memory.
-
-    On disk, each transaction has its own connection, so reads go on during a write.
-    """
+    """A gallery's file, created if it is new; or for no path, a gallery in memory."""
 
     def __init__(self, path: Path | None) -> None:
         self.name = str(path or "the gallery")
-        self._file = str(path.resolve()) if path else IN_MEMORY
-        self._idle: list[Db] = []
-        self._writing = threading.Lock()
-        self._process = os.getpid()
-        self._closed = False
-        if path:
-            if path.is_dir():
-                raise IsADirectoryError(f"{path}: expected a gallery file, got a folder. Name a file in it.")
-            check_output(path.resolve())  # searching needs it too: readers and writers meet in NAME-shm
-            path.parent.mkdir(parents=True, exist_ok=True)
+        self._home = _InMemory() if path is None else _file_at(path)
+        self.is_writable = not isinstance(self._home, ReadOnlyFile)
+        self._closing = weakref.finalize(self, self._home.close)
+        BARRIER.release_before_forks(self._home)
         try:
-            self._prepare()
+            with self.transaction():  # so that a file that is no gallery is refused now
+                pass
         except BaseException:
             self.close()
             raise
 
     @contextmanager
-    def transaction(self, write: bool = False) -> Iterator[Db]:
-        """Yield a connection that sees one state of the gallery.
+    def transaction(self, write: bool = False, erasing: bool = False) -> Iterator[Db]:
+        """Yield a connection that sees one state of the gallery. Transactions must not be nested.
 
         With `write`, its changes are on the disk when the block ends, or if it raises, none is.
+        With `erasing` too, what it deletes is then wiped from every file.
         """
-        takes_turns = write or self._file == IN_MEMORY  # where there is only one connection
-        with self._writing if takes_turns else nullcontext(), self._connection() as db:
-            db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            with db:
+        if not self._closing.alive:
+            raise InputError(f"{self.name} is closed")
+        try:
+            with BARRIER, self._home.writing(erasing) if write else self._home.reading() as db:
                 yield db
+        except (sqlite3.DatabaseError, UnicodeDecodeError, TimeoutError) as error:
+            raise self._explained(error) from error  # the second comes when a message quotes damage
 
     def damaged(self, detail: object) -> InputError:
         """The error to raise for damage, of which `detail` is the sign."""
         return InputError(f"{self.name}: damaged, or no gallery ({detail}). Restore a copy, or index again.")
 
     def close(self) -> None:
-        """Close the idle connections now, and each of the others when its transaction ends."""
-        with self._writing:
-            self._closed = True
-            while self._idle and self._process == os.getpid():
-                self._idle.pop().close()
-
-    def _prepare(self) -> None:
-        with self.transaction() as db:
-            was_blank = _is_blank(db)
-        with self.transaction(write=was_blank) as db:
-            if _is_blank(db):  # asked again, since another process may have come first
-                log.info("creating the tables of %s", self.name)
-                for statement in SCHEMA:
-                    db.execute(statement)
-            application = db.execute("PRAGMA application_id").fetchone()[0]
-            version = db.execute("PRAGMA user_version").fetchone()[0]
-        if application != APPLICATION_ID:
-            raise InputError(
-                f"{self.name}: expected a gallery, got another program's database. Choose another name."
-            )
-        if version != FORMAT_VERSION:
-            raise InputError(
-                f"{self.name}: expected gallery format {FORMAT_VERSION}, got {version}. Upgrade vreid-infer."
-            )
-        with self._connection() as db:
-            db.execute("PRAGMA journal_mode = WAL")
-
-    @contextmanager
-    def _connection(self) -> Iterator[Db]:
-        if self._closed:
-            raise InputError(f"{self.name} is closed")
-        if self._process != os.getpid() and self._file != IN_MEMORY:
-            raise RunError(
-                f"{self.name}: SQLite cannot be used across a fork. Open the gallery after forking."
-            )
-        try:
-            db = self._idle_or_new()
-            try:
-                yield db
-            finally:
-                if self._closed:
-                    db.close()
-                else:
-                    self._idle.append(db)
-        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:  # the second, if a message quotes damage
-            raise self._explained(error) from error
-
-    def _idle_or_new(self) -> Db:
-        with suppress(IndexError):
-            return self._idle.pop()
-        db = sqlite3.connect(self._file, WAIT_SECONDS, isolation_level=None, check_same_thread=False)
-        for setting in PRAGMAS:
-            db.execute(f"PRAGMA {setting}")
-        return db
+        """Let go of the gallery, as also happens when nothing refers to it any more."""
+        with BARRIER:
+            self._closing()
 
     def _explained(self, error: Exception) -> Exception:
         text = str(error)  # Python 3.10 has no error codes
-        if "locked" in text:
+        if isinstance(error, TimeoutError) or "locked" in text:
             return TimeoutError(
                 f"{self.name}: another process has been writing for {WAIT_SECONDS:g} s. Try again later."
             )
@@ -128,5 +71,36 @@ class Database:
         return self.damaged(text)
 
 
-def _is_blank(db: Db) -> bool:
-    return not db.execute("SELECT 1 FROM sqlite_master").fetchall()
+class _InMemory:
+    """One connection, at which all take turns. After a fork, each process has its own copy."""
+
+    def __init__(self) -> None:
+        self._db = connect(IN_MEMORY, WAIT_SECONDS)
+        self._turn = threading.Lock()
+        create_if_blank(self._db)
+
+    @contextmanager
+    def reading(self) -> Iterator[Db]:
+        with self._turn, self._db as db:
+            db.execute("BEGIN")
+            yield db
+
+    def writing(self, erasing: bool) -> AbstractContextManager[Db]:
+        return self.reading()
+
+    def release(self) -> None:
+        pass
+
+    def close(self) -> None:
+        with self._turn:
+            self._db.close()
+
+
+def _file_at(path: Path) -> SharedFile | ReadOnlyFile:
+    if path.is_dir():
+        raise IsADirectoryError(f"{path}: expected a gallery file, got a folder. Name a file in it.")
+    real = path.resolve()
+    if real.exists() and not (os.access(real, os.W_OK) and os.access(real.parent, os.W_OK)):
+        return ReadOnlyFile(real, WAIT_SECONDS)
+    check_output(real)
+    return SharedFile(real, WAIT_SECONDS)

@@ -3,16 +3,17 @@
 import json
 import sqlite3
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vreid_infer.retrieval.storage.schema import Db, last_issued, stored_int
+from vreid_infer.retrieval.storage.schema import BY_CAMERA, BY_STAMP, Db, last_issued, stored_int
 from vreid_infer.support.arrays import Indices, Vectors
 
 _IN_LIST = "IN (SELECT value FROM json_each(?))"  # takes any number of ids as one parameter
+_LAST_CHARACTER = chr(0x10FFFF)  # after a prefix, it bounds the texts that start with it
 
 
 class Item(NamedTuple):
@@ -34,6 +35,30 @@ class Item(NamedTuple):
 def all_items(db: Db) -> list[Item]:
     """Every item, oldest first."""
     return list(map(Item._make, db.execute("SELECT key, camera, time, stamp FROM items ORDER BY id")))
+
+
+def item_of(db: Db, key: str) -> Item | None:
+    """The item with this key, if there is one."""
+    row = db.execute("SELECT key, camera, time, stamp FROM items WHERE key = ?", (key,)).fetchone()
+    return Item._make(row) if row else None
+
+
+def keys_from(db: Db, prefix: str, after: str, limit: int) -> list[str]:
+    """In order, up to `limit` keys that start with `prefix` and come after `after`. -1 sets no limit."""
+    query = "SELECT key FROM items WHERE key > ? AND key < ? ORDER BY key LIMIT ?"
+    return [key for (key,) in db.execute(query, (max(prefix, after), prefix + _LAST_CHARACTER, limit))]
+
+
+def items_stamped(db: Db, prefix: str, limit: int) -> list[Item]:
+    """Up to `limit` items whose stamps start with `prefix`. -1 sets no limit."""
+    db.execute(BY_STAMP)
+    query = "SELECT key, camera, time, stamp FROM items WHERE stamp >= ? AND stamp < ? LIMIT ?"
+    return list(map(Item._make, db.execute(query, (prefix, prefix + _LAST_CHARACTER, limit))))
+
+
+def set_stamp(db: Db, key: str, stamp: str | None) -> None:
+    """Change the stamp of a stored key."""
+    db.execute("UPDATE items SET stamp = ? WHERE key = ?", (stamp, key))
 
 
 def ids_of(db: Db, keys: Sequence[str]) -> dict[str, int]:
@@ -99,10 +124,21 @@ def insert_items(db: Db, units: Vectors, items: Sequence[Item], thumbnails: Sequ
     return first_id
 
 
-def delete_items(db: Db, ids: Indices) -> None:
-    """Erase the items with these ids, and their thumbnails."""
+def delete_items(db: Db, ids: Indices) -> set[str]:
+    """Erase the items with these ids and their thumbnails, and return their cameras."""
+    listed = _as_list(ids)
+    cameras = {camera for (camera,) in db.execute(f"SELECT camera FROM items WHERE id {_IN_LIST}", listed)}
     for table in "items", "thumbnails":
-        db.execute(f"DELETE FROM {table} WHERE id {_IN_LIST}", _as_list(ids))
+        db.execute(f"DELETE FROM {table} WHERE id {_IN_LIST}", listed)
+    return cameras - {None}
+
+
+def forget_unused_cameras(db: Db, names: Collection[str]) -> None:
+    """Erase those of these cameras that no item has."""
+    if names:
+        db.execute(BY_CAMERA)
+        unused = "NOT EXISTS (SELECT 1 FROM items WHERE camera = cameras.name)"
+        db.executemany(f"DELETE FROM cameras WHERE name = ? AND {unused}", ((name,) for name in names))
 
 
 def _checksum(key: bytes, vector: bytes) -> int:

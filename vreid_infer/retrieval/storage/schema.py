@@ -1,14 +1,23 @@
-"""A gallery's tables, and the checks that every reader of them needs.
+"""A gallery's tables, how to connect to them, and the checks that every reader of them needs.
 
 Damage is raised as `sqlite3.DatabaseError`, as SQLite's own is, and `Database` puts both in plain words.
 """
 
 import sqlite3
+from pathlib import Path
+
+from vreid_infer.support.errors import InputError
 
 Db = sqlite3.Connection
 
 APPLICATION_ID = 0x56524944  # "VRID"
 FORMAT_VERSION = 1
+IN_MEMORY = ":memory:"
+PAGE_SIZE = 16384
+PRAGMAS = f"page_size = {PAGE_SIZE}", "synchronous = FULL", "secure_delete = ON", "wal_autocheckpoint = 0"
+# A gallery that was made without one of these gets it when it is first needed.
+BY_CAMERA = "CREATE INDEX IF NOT EXISTS items_by_camera ON items (camera) WHERE camera IS NOT NULL"
+BY_STAMP = "CREATE INDEX IF NOT EXISTS items_by_stamp ON items (stamp) WHERE stamp IS NOT NULL"
 SCHEMA = (
     "CREATE TABLE settings (name TEXT PRIMARY KEY, value)",
     "CREATE TABLE cameras (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE)",
@@ -18,9 +27,47 @@ SCHEMA = (
     " size INTEGER NOT NULL, checksum INTEGER NOT NULL, content BLOB NOT NULL)",
     "CREATE TABLE thumbnails (id INTEGER PRIMARY KEY, jpeg BLOB NOT NULL)",
     "CREATE UNIQUE INDEX blocks_in_order ON blocks (first_id, size)",
+    BY_CAMERA,
+    BY_STAMP,
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
+
+
+def connect(file: str, wait_seconds: float, options: str = "") -> Db:
+    """A connection to an absolute path, or to `IN_MEMORY`. `options` are those of SQLite's URIs."""
+    address = file if file == IN_MEMORY else f"{Path(file).as_uri()}?{options}"
+    db = sqlite3.connect(address, wait_seconds, isolation_level=None, check_same_thread=False, uri=True)
+    try:
+        if "vfs=unix-none" in options:  # which has no shared memory, so the log is indexed in our own
+            db.execute("PRAGMA locking_mode = EXCLUSIVE")
+        for setting in PRAGMAS:
+            db.execute(f"PRAGMA {setting}")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def create_if_blank(db: Db) -> None:
+    """Make a gallery of a database that has no tables. Nobody else may be doing the same."""
+    if not db.execute("SELECT 1 FROM sqlite_master").fetchall():
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            for statement in SCHEMA:
+                db.execute(statement)
+
+
+def require_gallery(db: Db, name: str) -> None:
+    """Refuse a database that is no gallery, or one of a later format."""
+    (application,) = db.execute("PRAGMA application_id").fetchone()
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    if application != APPLICATION_ID:
+        raise InputError(f"{name}: expected a gallery, got another program's database. Choose another name.")
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"{name}: expected gallery format {FORMAT_VERSION}, got {version}. Upgrade vreid-infer."
+        )
 
 
 def stored_int(value: object) -> int:

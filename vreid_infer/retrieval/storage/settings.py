@@ -25,8 +25,8 @@ def read_settings(db: Db) -> Settings:
     return _parsed(tuple(db.execute("SELECT name, value FROM settings")))
 
 
-def write_setting(db: Db, name: str, value: int | str | Calibration) -> None:
-    """Set one field of `Settings`."""
+def write_setting(db: Db, name: str, value: int | str | Calibration | None) -> None:
+    """Set one field of `Settings`, or with None unset it."""
     cell = json.dumps(asdict(value)) if isinstance(value, Calibration) else value
     db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, cell))
 
