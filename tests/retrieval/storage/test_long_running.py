@@ -296,7 +296,7 @@ def test_the_log_stays_small_beside_readers_that_overlap(monkeypatch):
             done.set()
             for reader in readers:
                 reader.join()
-    assert max(sizes) < 2**19
+    assert max(sizes) < 2**20
 
 
 def test_memory_and_the_number_of_blocks_follow_the_items_under_replacement():

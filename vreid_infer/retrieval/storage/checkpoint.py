@@ -23,10 +23,11 @@ _PAGE_HEADER = struct.Struct(">B2xHH")  # its kind, its number of rows, and wher
 log = logging.getLogger(__name__)
 
 
-def checkpoint(gallery: str, db: Db, locks: Locks, patience: float) -> bool:
+def checkpoint(gallery: str, db: Db, locks: Locks, patience: float, truncate: bool) -> bool:
     """As the only writer, empty the log. False if a reader outlasts `patience` seconds, or the disk fails.
 
     Readers are never held up. Whatever goes wrong, the log keeps all that the file does not have.
+    Without `truncate`, its bytes stay to be written over, which is faster than growing a file again.
     """
     try:
         with _waiting_at_most(db, patience):
@@ -41,7 +42,9 @@ def checkpoint(gallery: str, db: Db, locks: Locks, patience: float) -> bool:
                     return False
                 _wipe_gaps(gallery, db, locks.descriptor)
             locks.outwait_readers(patience)  # those that still take their pages from the log
-            busy, _, _ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            busy, _, _ = db.execute(
+                f"PRAGMA wal_checkpoint({'TRUNCATE' if truncate else 'RESTART'})"
+            ).fetchone()
             return not busy
     except (OSError, sqlite3.OperationalError) as error:
         log.debug("the log of %s was not emptied: %r", gallery, error)

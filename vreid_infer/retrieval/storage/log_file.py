@@ -25,17 +25,23 @@ def log_size(gallery: str) -> int:
         return 0
 
 
-def frames(gallery: str, length: int | None = None) -> Iterator[Frame]:
-    """The frames in a gallery's log, oldest first, with the first `length` bytes of each page or all."""
+def log_reaches(gallery: str, size: int) -> bool:
+    """Whether the log's own frames fill more than `size` bytes. Its file may go on with older ones."""
+    return any(frames(gallery, length=1, after=size))
+
+
+def frames(gallery: str, length: int | None = None, after: int = 0) -> Iterator[Frame]:
+    """The frames that end past byte `after` of a gallery's log, with `length` bytes of each page or all."""
     size = log_size(gallery)
-    if size < _LOG_HEADER.size:
+    if size < _LOG_HEADER.size + after:
         return
     with open(f"{gallery}-wal", "rb", buffering=0) as log:
         header = log.read(_LOG_HEADER.size).ljust(_LOG_HEADER.size)  # a writer may have emptied it since
         page_size, salt = _LOG_HEADER.unpack(header)
         frame_size = _FRAME_HEADER.size + page_size
         wanted = _FRAME_HEADER.size + (length or page_size)
-        for offset in range(_LOG_HEADER.size, size - frame_size + 1, frame_size):
+        first = _LOG_HEADER.size + after // frame_size * frame_size
+        for offset in range(first, size - frame_size + 1, frame_size):
             frame = os.pread(log.fileno(), wanted, offset).ljust(wanted)
             page, own_salt = _FRAME_HEADER.unpack_from(frame)
             if own_salt != salt:  # left from an earlier use of the file

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from vreid_infer.retrieval.storage import lineage
 from vreid_infer.retrieval.storage.checkpoint import checkpoint
 from vreid_infer.retrieval.storage.locks import DOOR, IN_USE, INDEX_IN_USE, Locks
-from vreid_infer.retrieval.storage.log_file import log_size
+from vreid_infer.retrieval.storage.log_file import log_reaches, log_size
 from vreid_infer.retrieval.storage.schema import Db, connect, create_if_blank, require_gallery
 from vreid_infer.support.errors import RunError
 
@@ -160,12 +160,14 @@ class SharedFile:
             )
 
     def _after_write(self, session: _Session, erased: bool) -> None:
+        is_full = log_reaches(self._path, EMPTY_LOG_FROM)
         size = log_size(self._path)
-        if size < self._failed_at:  # another process has emptied it
+        if not is_full:
             self._failed_at = 0
-        if size >= max(EMPTY_LOG_FROM, 1.5 * self._failed_at):  # a stuck reader must not slow every write
+        if is_full and size >= 1.5 * self._failed_at:  # a stuck reader must not slow every write
             patience = INSISTENT_PATIENCE if size >= INSIST_FROM else USUAL_PATIENCE
-            self._failed_at = 0 if self._empty_log(session, patience) else size
+            truncate = size > 2 * EMPTY_LOG_FROM or os.path.exists(self._erasure_due)
+            self._failed_at = 0 if self._empty_log(session, patience, truncate) else size
         elif erased:
             self._empty_log(session, USUAL_PATIENCE)
         elif os.access(self._erasure_due, os.F_OK):
@@ -176,8 +178,8 @@ class SharedFile:
             if self._is_same_file():  # or the log by this name is another file's
                 self._empty_log(session, patience)
 
-    def _empty_log(self, session: _Session, patience: float) -> bool:
-        emptied = checkpoint(self._path, session.db, session.locks, patience)
+    def _empty_log(self, session: _Session, patience: float, truncate: bool = True) -> bool:
+        emptied = checkpoint(self._path, session.db, session.locks, patience, truncate)
         if emptied:
             Path(self._erasure_due).unlink(missing_ok=True)
         return emptied
