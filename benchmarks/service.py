@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from array import array
 from collections import defaultdict
 from multiprocessing import get_context
 from multiprocessing.sharedctypes import Synchronized
@@ -43,7 +44,7 @@ class Writer:
         self.rng = np.random.default_rng(0)
         self.gallery = Gallery(path, threads=1)
         self.keys = [f"first {n}" for n in range(size)]
-        self.milliseconds: dict[str, list[float]] = defaultdict(list)
+        self.milliseconds: dict[str, array[float]] = defaultdict(lambda: array("d"))
         for start in range(0, size, 5000):
             keys = self.keys[start : start + 5000]
             self.gallery.add(self.rng.standard_normal((len(keys), DIM), np.float32), keys, "north")

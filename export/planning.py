@@ -29,7 +29,7 @@ class Crops(NamedTuple):
 
 def choose_target(target: str | None, source: Path, out: Path) -> str:
     """The key in `FORMS` that `target` and the output's name ask for, once that name is known to suit it."""
-    check_output(out, source=source)
+    check_output(out, inputs=[source])
     out_format = format_named_by(out)
     if out_format is ENGINE and target in (None, "tensorrt"):
         return "engine"

@@ -16,7 +16,7 @@ from vreid_infer.datasets.layouts import read_dataset
 from vreid_infer.embedder import Embedder
 from vreid_infer.models.calibration import Calibration
 from vreid_infer.models.record import ModelInfo, Retinex
-from vreid_infer.pixels.images import ImageError
+from vreid_infer.pixels.decoding import ImageError
 from vreid_infer.pixels.preprocess import retinex
 from vreid_infer.retrieval.gallery import Gallery
 from vreid_infer.retrieval.hits import Hits

@@ -3,11 +3,16 @@
 import logging
 import math
 import os
+import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from vreid_infer.ingest.parquet import EmbedFiles, file_keys
+from vreid_infer.datasets.manifest import Capture
+from vreid_infer.ingest.parquet import EmbedFiles, Row, WorkerSettings, rows_for, unreadable_in
 from vreid_infer.models.named import model_file
+from vreid_infer.pixels.decoding import ImageError
+from vreid_infer.support.errors import InputError, RunError
 from vreid_infer.support.extras import import_extra
 from vreid_infer.support.files import PathLike, atomic_folder
 
@@ -40,26 +45,44 @@ def embed_on_ray(
         out: A new folder, which appears only when it is complete.
         model: A model file or a training run's folder. By default, the bundled model.
         threads: The cores of one worker. By default, 4.
-        worker: The class that embeds a batch; it is given the model, the device and the threads.
+        worker: The class that embeds a batch; it is given the arguments of `EmbedFiles`.
     """
-    keys = file_keys(files)
-    model_file(model)  # a mistake that a worker met would arrive as a dead actor
-    ray = _started_ray()
-    data = import_extra("ray.data", "ray")
-    tasks = math.ceil(len(keys) / FILES_PER_TASK)
-    workers = _workers_for(ray, tasks, threads or CORES_PER_WORKER)
-    log.info("embedding %d files with %d workers on %s", len(keys), workers.number, workers.device)
+    rows = rows_for(dict.fromkeys(map(Path, files), Capture()))
+    write_parquet_on_ray(rows, out, WorkerSettings(model, "auto", threads, skip_unreadable=True), worker)
 
-    resources = {"num_gpus": 1} if workers.device == "cuda" else {"num_cpus": workers.threads}
-    embedded = data.from_items(keys, override_num_blocks=tasks).map_batches(
-        worker,
-        batch_size=None,
-        fn_constructor_args=(model and os.path.abspath(model), workers.device, workers.threads),
-        compute=data.ActorPoolStrategy(size=workers.number),
-        **resources,
-    )
+
+def write_parquet_on_ray(
+    rows: list[Row], out: PathLike, settings: WorkerSettings, worker: Callable[..., Any] = EmbedFiles
+) -> list[str]:
+    """Do as `embed_on_ray` does, with every setting. Returns a message for each unreadable file."""
+    # A mistake that a worker met would arrive as a dead actor.
+    model = settings.model and model_file(settings.model).absolute()
+    if settings.device not in ("auto", "cpu", "cuda"):
+        raise InputError(
+            f"expected the device auto, cpu or cuda, got {settings.device}: Ray gives each worker its GPU."
+        )
     with atomic_folder(out) as folder:
-        embedded.write_parquet(str(folder), ray_remote_args={"num_cpus": 0})  # the workers hold every core
+        ray = _started_ray()
+        data = import_extra("ray.data", "ray")
+        tasks = math.ceil(len(rows) / FILES_PER_TASK)
+        workers = _workers_for(ray, tasks, settings.threads or CORES_PER_WORKER, settings.device)
+        log.info("embedding %d files with %d workers on %s", len(rows), workers.number, workers.device)
+
+        resources = {"num_gpus": 1} if workers.device == "cuda" else {"num_cpus": workers.threads}
+        embedded = data.from_items(rows, override_num_blocks=tasks).map_batches(
+            worker,
+            batch_size=None,
+            fn_constructor_args=(model, workers.device, workers.threads, settings.skip_unreadable),
+            compute=data.ActorPoolStrategy(size=workers.number),
+            **resources,
+        )
+        try:
+            embedded.write_parquet(str(folder), ray_remote_args={"num_cpus": 0})  # workers hold every core
+        except Exception as error:  # Ray wraps a worker's error in types of its own, with the traceback
+            if unreadable := re.findall(r"ImageError: (.*)", str(error)):
+                raise ImageError(unreadable[-1]) from None
+            raise
+        return unreadable_in(folder)
 
 
 def _started_ray() -> Any:
@@ -70,12 +93,14 @@ def _started_ray() -> Any:
     return ray
 
 
-def _workers_for(ray: Any, tasks: int, wanted_threads: int) -> _Workers:
+def _workers_for(ray: Any, tasks: int, wanted_threads: int, device: str) -> _Workers:
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     gpus = int(sum(node.get("GPU", 0) for node in nodes))
     cores = [int(node.get("CPU", 0)) for node in nodes]
     threads = max(1, min(wanted_threads, max(cores)))
-    if gpus:
+    if device == "cuda" and not gpus:
+        raise RunError("expected a GPU in the Ray cluster, but it has none. Leave out --device cuda.")
+    if gpus and device != "cpu":
         return _Workers(min(tasks, gpus), "cuda", threads)
     places = sum(count // threads for count in cores)
     return _Workers(min(tasks, places), "cpu", threads)

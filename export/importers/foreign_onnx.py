@@ -30,7 +30,7 @@ def import_onnx(source: PathLike, out: PathLike, convention: Convention) -> Mode
 
     A fixed batch size is freed if the graph bears that, and kept if not.
     """
-    check_output(out, ONNX.suffix, source)
+    check_output(out, ONNX.suffix, [source])
     file = OnnxFile.read(Path(source))
     original = _Original(file, convention)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vreid_infer.backends.protocol import Backend
-from vreid_infer.pixels.images import ImageError
+from vreid_infer.pixels.decoding import ImageError
 from vreid_infer.pixels.preprocess import empty_batch, prepare
 from vreid_infer.pixels.series import ImageOrError
 from vreid_infer.support.arrays import Pixels, Vectors

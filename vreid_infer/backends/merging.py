@@ -40,7 +40,8 @@ class MergingBackend:
         self.info = backend.info
         self.device = backend.device
         self.batch_size = backend.batch_size
-        self.lanes = backend.lanes
+        # One call runs no more batches at once than the queue holds, or it would refuse itself.
+        self.lanes = max(1, int(min(backend.lanes, capacity / backend.batch_size)))
         self._backend = backend
         self._wait = wait
         self._capacity = capacity
@@ -79,18 +80,20 @@ class MergingBackend:
 
     def _lead(self, group: _Group) -> None:
         try:
-            group.closed.wait(self._wait)
-            with self._free_lanes:  # while every lane is busy, the group stays open and fills
+            try:
+                group.closed.wait(self._wait)
+                with self._free_lanes:  # while every lane is busy, the group stays open and fills
+                    with self._lock:
+                        self._close(group)
+                        alone = self._queued == group.size
+                    vectors = self._backend.run(np.concatenate(group.parts), alone)
+            finally:  # before anyone wakes, or its next batch would find this one still counted
                 with self._lock:
                     self._close(group)
-                    alone = self._queued == group.size
-                group.result.set_result(self._backend.run(np.concatenate(group.parts), alone))
+                    self._queued -= group.size
+            group.result.set_result(vectors)
         except BaseException as error:  # the others must not wait for ever, even after an interrupt
             group.result.set_exception(error)
-        finally:
-            with self._lock:
-                self._close(group)
-                self._queued -= group.size
 
     def _close(self, group: _Group) -> None:
         group.closed.set()

@@ -17,7 +17,8 @@ from vreid_infer.backends.buckets import CroppingBackend
 from vreid_infer.backends.cuda.frames import DeviceImage
 from vreid_infer.backends.protocol import Backend
 from vreid_infer.backends.scheduling import schedule_for
-from vreid_infer.pixels.images import ImageError, ImageInput
+from vreid_infer.pixels.decoding import ImageError
+from vreid_infer.pixels.images import ImageInput
 from vreid_infer.pixels.series import ImageSeries, image_series
 from vreid_infer.support.arrays import Vectors
 from vreid_infer.support.errors import RunError

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from vreid_infer.cli.inputs import typical_crops
+from vreid_infer.cli.inputs import labels_if_any, typical_crops
 from vreid_infer.cli.options import positive
 from vreid_infer.cli.printing import printable, tell
+from vreid_infer.models.engine_file import companion_of
 from vreid_infer.models.formats import BACKENDS
 from vreid_infer.models.record import PRECISIONS
 from vreid_infer.support.files import check_output, write_file
@@ -51,13 +52,14 @@ def run(args: Namespace) -> None:
     """Measure latency, throughput, memory and agreement with FP32 for each way to serve a model here."""
     from vreid_infer.bench import sweep
 
+    crops = typical_crops(args.data, labels_if_any(args.data)) if args.data else []
     if args.out:
-        check_output(args.out, ".json")
+        check_output(args.out, ".json", map(companion_of, filter(None, [args.model, args.reference])))
     if args.plot:
-        check_output(args.plot, ".png")
+        check_output(args.plot, ".png", crops)
     report = sweep.bench(
         args.model,
-        crops=typical_crops(args.data) if args.data else (),
+        crops=crops,
         backends=args.backend,
         devices=args.device,
         precisions=args.precision,

@@ -28,7 +28,7 @@ from vreid_infer.cli import (
     train,
 )
 from vreid_infer.cli.failures import BAD_USAGE, INTERRUPTED, PIPE_CLOSED, explain_failure
-from vreid_infer.cli.printing import logging_to_stderr, tell
+from vreid_infer.cli.printing import logging_to_stderr, tell, warnings_as_lines
 
 COMMANDS = {
     "search": search,
@@ -85,7 +85,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with logging_to_stderr() if args.verbose else nullcontext():
+        with warnings_as_lines(), logging_to_stderr() if args.verbose else nullcontext():
             args.run(args)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough

@@ -38,7 +38,7 @@ def run(args: Namespace) -> None:
     """Convert a model to ONNX, an engine or a host's folder, and keep the result if it agrees."""
     from vreid_infer.export.convert import export
 
-    crops = typical_crops(args.calibration) if args.calibration else []
+    crops = typical_crops(args.calibration, None) if args.calibration else []
     parity = export(
         args.source,
         args.out,

@@ -1,5 +1,6 @@
 """Finds the images that a command's arguments name, and embeds them with a progress bar."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 from pathlib import Path
@@ -8,31 +9,52 @@ import numpy as np
 
 from vreid_infer.backends.pipeline import OnError, collect
 from vreid_infer.cli.printing import list_unreadable, progress_bar
-from vreid_infer.datasets.layouts import read_listed
+from vreid_infer.datasets.dataset import Dataset
+from vreid_infer.datasets.layouts import MANIFEST_SUFFIXES, list_captures, read_dataset
+from vreid_infer.datasets.manifest import Capture
 from vreid_infer.embedder import Embedder
 from vreid_infer.pixels.folders import find_images
+from vreid_infer.pixels.images import why_unreadable
 from vreid_infer.support.arrays import Vectors
 from vreid_infer.support.errors import InputError
 
-MANIFEST_SUFFIXES = ".csv", ".tsv", ".txt"
+log = logging.getLogger(__name__)
+
+
+def captures_in(inputs: Iterable[Path]) -> dict[Path, Capture]:
+    """The images that are named, or are in the folders and manifests that are named, with what is known."""
+    captures: dict[Path, Capture] = {}
+    for path in inputs:
+        is_image = path.is_file() and path.suffix.lower() not in MANIFEST_SUFFIXES
+        found = {path: Capture()} if is_image else list_captures(path)
+        if not found:
+            raise InputError(f"{path}: expected a folder with images, but found none")
+        captures |= found
+    return captures
 
 
 def image_files(inputs: Iterable[Path]) -> list[Path]:
-    """The files that are named, and the images below the folders that are named, each once."""
+    """The images that are named, or are below the folders or in the manifests that are named, each once."""
     files = []
     for path in inputs:
-        if not path.exists():
-            raise FileNotFoundError(f"{path}: no such file or folder")
-        found = find_images(path) if path.is_dir() else [path]
+        found = find_images(path) if path.is_dir() else list(captures_in([path]))
         if not found:
             raise InputError(f"{path}: expected a folder with images, but found none")
         files += found
     return list(dict.fromkeys(files))
 
 
-def typical_crops(source: Path) -> list[Path]:
-    """A data set's training images, or all its images if it has none; or the images in a plain folder."""
-    data = read_listed(source)
+def labels_if_any(source: Path) -> Dataset | None:
+    """The data set, or None if `source` has only images."""
+    try:
+        return read_dataset(source)
+    except InputError as error:
+        log.info("taking the images without labels: %s", error)
+        return None
+
+
+def typical_crops(source: Path, data: Dataset | None) -> list[Path]:
+    """The training images of `labels_if_any(source)`, or if there are none, all the images."""
     if data is None or not data.samples():
         return image_files([source])
     for_training = [*data.train, *data.unsplit]
@@ -57,7 +79,7 @@ def embed_named(
     """The names and the (N, D) vectors of image files. Any that are skipped are listed on standard error."""
     vectors = embed_files(embedder, files, "nan" if skip_unreadable else "raise")
     readable = np.isfinite(vectors[:, 0])
-    list_unreadable(compress(files, ~readable))
+    list_unreadable(why_unreadable(file) or str(file) for file in compress(files, ~readable))
     if not readable.any():
         raise InputError(f"none of the {len(files)} images could be read")
     if not readable.all():

@@ -40,7 +40,7 @@ def positive(text: str) -> int:
 def moment(text: str) -> datetime:
     """An option's value as an ISO date or time, which is local unless it has an offset."""
     try:
-        return datetime.fromisoformat(text)
+        return datetime.fromisoformat(text.replace("Z", "+00:00"))  # which Python 3.10 needs
     except ValueError:
         raise ArgumentTypeError(
             f"expected a time such as 2026-05-01 or 2026-05-01T08:30, got {text!r}"

@@ -3,12 +3,12 @@
 import json
 import logging
 import sys
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
-from vreid_infer.ingest.update import Progress
+from vreid_infer.ingest.counts import Progress
 from vreid_infer.retrieval.hits import Hits
 from vreid_infer.support.times import format_time
 
@@ -25,10 +25,21 @@ def tell(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
-def list_unreadable(files: Iterable[Path]) -> None:
-    """Name each file that was skipped, on standard error."""
-    for file in files:
-        tell(f"skipped, unreadable: {file}")
+def list_unreadable(messages: Iterable[str]) -> None:
+    """Print the message about each file that was skipped, on standard error."""
+    for message in messages:
+        tell(f"skipped, unreadable: {message}")
+
+
+@contextmanager
+def warnings_as_lines() -> Iterator[None]:
+    """Show a warning as one line, without the place in the code, while the block runs."""
+    usual = warnings.formatwarning
+    warnings.formatwarning = lambda message, *where, **line: f"warning: {printable(str(message))}\n"
+    try:
+        yield
+    finally:
+        warnings.formatwarning = usual
 
 
 class _PrintableFormatter(logging.Formatter):

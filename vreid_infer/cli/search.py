@@ -7,13 +7,15 @@ from datetime import datetime, timedelta
 from itertools import chain
 from pathlib import Path
 
-from vreid_infer.cli.inputs import MANIFEST_SUFFIXES, embed_named, image_files
+from vreid_infer.cli.inputs import embed_named, image_files, labels_if_any
 from vreid_infer.cli.options import add_model_options, moment, open_embedder, positive
 from vreid_infer.cli.printing import print_hits
-from vreid_infer.datasets.dataset import Sample
-from vreid_infer.datasets.layouts import read_dataset
+from vreid_infer.datasets.dataset import Dataset, Sample
+from vreid_infer.datasets.layouts import MANIFEST_SUFFIXES, list_captures
+from vreid_infer.datasets.manifest import Capture
 from vreid_infer.embedder import Embedder
 from vreid_infer.ingest.vector_file import read_vectors
+from vreid_infer.models.record import require_same_model
 from vreid_infer.pixels.folders import IMAGE_SUFFIXES
 from vreid_infer.retrieval.gallery import Gallery
 from vreid_infer.retrieval.hits import Hits
@@ -72,29 +74,41 @@ def _open_gallery(args: Namespace, embedder: Embedder) -> tuple[Gallery, Sequenc
     source = args.gallery
     suffix = "" if source.is_dir() else source.suffix.lower()
     if source.is_file() and suffix not in (".npz", *MANIFEST_SUFFIXES, *IMAGE_SUFFIXES):
-        return Gallery(source, embedder.info, threads=args.threads), ()
+        return _open_file(args, embedder), ()
 
     samples: list[Sample] = []
-    cameras: dict[str, str | None] = {}
+    captures: dict[str, Capture] = {}
     if suffix == ".npz":
         keys, vectors = read_vectors(source, embedder.info)
     elif suffix in MANIFEST_SUFFIXES:
-        data = read_dataset(source)
+        listed = list_captures(source)
+        data = labels_if_any(source) or Dataset()
         samples = data.samples()
-        cameras = {str(sample.path): sample.camera for sample in data.gallery or samples}
-        files = [Path(name) for name in cameras]
+        files = [sample.path for sample in data.gallery] or list(listed)
+        captures = {str(file): listed[file] for file in files}
         keys, vectors = embed_named(embedder, files, args.skip_unreadable)
     else:
         keys, vectors = embed_named(embedder, image_files([source]), args.skip_unreadable)
-    if args.since or args.until or (args.camera and not samples):
+    cameras, times = zip(*(captures.get(key, Capture()) for key in keys), strict=True) if keys else ((), ())
+    if ((args.since or args.until) and not any(times)) or (args.camera and not any(cameras)):
         raise InputError(
             f"{source}: has no cameras or times to filter by. Make a gallery with `vreid index`."
         )
 
     gallery = Gallery(model=embedder.info, threads=args.threads)
     storable_keys = [key.encode(errors="backslashreplace").decode() for key in keys]
-    gallery.add(vectors, storable_keys, [cameras.get(key) for key in keys])
+    gallery.add(vectors, storable_keys, cameras, times)
     return gallery, samples
+
+
+def _open_file(args: Namespace, embedder: Embedder) -> Gallery:
+    """A gallery without a model takes the one that --model names, but not the default for want of one."""
+    if args.model:
+        return Gallery(args.gallery, embedder.info, threads=args.threads)
+    gallery = Gallery(args.gallery, threads=args.threads)
+    with gallery.records() as records:
+        require_same_model(args.gallery, records.settings.model, embedder.info, records.settings.dim)
+    return gallery
 
 
 def _write_page(

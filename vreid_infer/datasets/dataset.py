@@ -4,6 +4,7 @@ import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ from vreid_infer.retrieval.metrics import AveragePrecision, Metrics, average, ev
 from vreid_infer.support.arrays import Vectors
 from vreid_infer.support.errors import InputError
 
+MAX_LISTED = 4_000_000  # images in a manifest or a benchmark's list
+FEW_VEHICLES = 20
 HELD_OUT_SHARE = 0.1
 MIN_HELD_OUT = 2  # vehicles; as many again must remain to train on
 SAME_CAMERA_RULE = "a vehicle's images from the query's own camera are ignored"
@@ -60,6 +63,44 @@ class Dataset:
             )
         return f"{self.name}: {SAME_CAMERA_RULE if self._has_cameras() else SAME_FILE_RULE}"
 
+    @property
+    def cautions(self) -> list[str]:
+        """Sentences on why `score` may be higher than what the model achieves across real cameras."""
+        scored = [*self.query, *self.gallery]
+        vehicles = by_vehicle(scored).keys()
+        cautions = []
+        if not self._has_cameras() or not all(sample.camera for sample in scored):
+            cautions.append(
+                "Without each image's camera, a match may be a neighbouring frame of its query, and the "
+                "score across cameras may be far lower. Give the cameras in a manifest."
+            )
+        if len(vehicles) < FEW_VEHICLES:
+            cautions.append(f"There are only {len(vehicles)} vehicles to tell apart, which is easy.")
+        if shared := vehicles & by_vehicle(self.train).keys():
+            cautions.append(f"{len(shared)} of the ids are also among the training images.")
+        return cautions
+
+    def without(self, is_unwanted: Callable[[Sample], bool]) -> "Dataset":
+        """A copy that lacks some images.
+
+        Args:
+            is_unwanted: Tells whether to leave a `Sample` out.
+        """
+        splits = self.train, self.query, self.gallery, self.unsplit
+        train, query, gallery, unsplit = (list(filterfalse(is_unwanted, split)) for split in splits)
+        return replace(self, train=train, query=query, gallery=gallery, unsplit=unsplit)
+
+    def can_be_scored(self) -> bool:
+        """Whether any query has a true match under this data set's protocol."""
+        if self.draws:
+            return len(by_vehicle(self.query)) < len(self.query)
+        query_cameras, gallery_cameras = self.cameras()
+        seen_by = defaultdict(set)
+        for sample, camera in zip(self.gallery, gallery_cameras, strict=True):
+            seen_by[sample.vehicle].add(camera)
+        queries = zip(self.query, query_cameras, strict=True)
+        return any(seen_by[sample.vehicle] - {camera} for sample, camera in queries)
+
     def samples(self) -> list[Sample]:
         """The images of every split, in one list."""
         return [*self.train, *self.query, *self.gallery, *self.unsplit]
@@ -76,7 +117,10 @@ class Dataset:
             return replace(self, train=train, unsplit=())
         count = max(MIN_HELD_OUT, round(HELD_OUT_SHARE * len(matchable)))
         held_out = set(random.Random(0).sample(matchable, count))
-        validation = _first_images_as_queries(sample for sample in train if sample.vehicle in held_out)
+        unseen = [sample for sample in train if sample.vehicle in held_out]
+        validation = _first_images_as_queries(unseen)
+        if not validation.can_be_scored():  # each of them was seen by one camera only
+            validation = _first_images_as_queries(replace(sample, camera=None) for sample in unseen)
         return replace(validation, train=[sample for sample in train if sample.vehicle not in held_out])
 
     def for_evaluation(self) -> "Dataset":
@@ -90,6 +134,8 @@ class Dataset:
                 "nothing to evaluate: expected query and gallery rows, or unsplit data in which "
                 "a vehicle has at least two images"
             )
+        if len(by_vehicle([*data.query, *data.gallery])) < 2:
+            raise InputError("expected at least two vehicles to tell apart, got one. Check the ids.")
         _require_files([*data.query, *data.gallery])
         return data
 

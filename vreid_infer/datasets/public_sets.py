@@ -4,12 +4,20 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from vreid_infer.datasets.dataset import Dataset, Sample
+from vreid_infer.datasets.dataset import MAX_LISTED, Dataset, Sample
 from vreid_infer.pixels.folders import find_images
 from vreid_infer.support.errors import InputError
-from vreid_infer.support.files import read_text
+from vreid_infer.support.files import text_lines
 
 SIZES = ("small", "medium", "large")
+LABELLED_NAME = re.compile(r"(-?\d+)_c(\d+)", re.IGNORECASE)  # the vehicle, then the camera
+MARKET_JUNK = -1
+SIGNS = "image_query", "bounding_box_test", "vric_probe.txt", "train_test_split", "query_ref"
+
+
+def is_benchmark(root: Path) -> bool:
+    """Whether a folder has a file or a sub-folder by which one of the benchmarks is known."""
+    return any((root / name).exists() for name in SIGNS)
 
 
 def read_benchmark(root: Path, subset: str | None) -> Dataset | None:
@@ -17,9 +25,11 @@ def read_benchmark(root: Path, subset: str | None) -> Dataset | None:
     subset = subset and subset.lower()
     if (root / "image_query").is_dir():
         return _veri(root, subset)
+    if (root / "bounding_box_test").is_dir():
+        return _market(root, subset)
     if (root / "vric_probe.txt").is_file():
         return _vric(root, subset)
-    if (root / "train_test_split" / "vehicle_info.txt").is_file():
+    if any((root / "train_test_split").glob("test_*000*.txt")):
         return _veri_wild(root, subset)
     if (root / "train_test_split").is_dir():
         return _vehicle_id(root, subset)
@@ -40,26 +50,45 @@ def _veri(root: Path, subset: str | None) -> Dataset:
         folder = root / f"image_{name}"
         listing = root / f"name_{name}.txt"
         if listing.is_file():  # preferred, because only a list can show that an image is missing
-            paths = [folder / file for (file,) in _lines(listing, 1)]
+            paths = [folder / file for file, *_ in _lines(listing, 1)]
         else:
             paths = find_images(folder) if folder.is_dir() or name != "train" else []
-        samples = []
-        for path in paths:
-            if not (match := re.match(r"(\d+)_c(\d+)_", path.name, re.IGNORECASE)):
-                raise InputError(
-                    f"{path}: expected a VeRi name such as 0002_c002_00030600_0.jpg. Move it away."
-                )
-            samples.append(Sample(path, match[1], match[2]))
-        return samples
+        return [Sample(path, *_labels_in(path, "0002_c002_00030600_0.jpg")) for path in paths]
 
     _choose(root, subset, ())
     return Dataset(split("train"), split("query"), split("test"), name="VeRi-776")
 
 
+def _market(root: Path, subset: str | None) -> Dataset:
+    """Junk is left out. Distractors have the id 0, which no query has, so they count as wrong matches."""
+
+    def split(name: str) -> list[Sample]:
+        is_optional = name == "bounding_box_train" and not (root / name).is_dir()
+        samples = []
+        for path in [] if is_optional else find_images(root / name):
+            vehicle, camera = map(int, _labels_in(path, "0002_c1s1_000451_03.jpg"))
+            if vehicle != MARKET_JUNK:
+                samples.append(Sample(path, f"{vehicle:04}", str(camera)))
+        return samples
+
+    _choose(root, subset, ())
+    train, query, gallery = map(split, ("bounding_box_train", "query", "bounding_box_test"))
+    return Dataset(train, query, gallery, name="Market-1501's layout")
+
+
+def _labels_in(path: Path, example: str) -> tuple[str, str]:
+    if not (match := LABELLED_NAME.match(path.name)):
+        raise InputError(
+            f"{path}: expected a name that gives the vehicle and the camera, such as {example}. "
+            "If the labels are kept elsewhere, as CityFlow's are, write a manifest."
+        )
+    return match[1], match[2]
+
+
 def _vric(root: Path, subset: str | None) -> Dataset:
     def split(name: str) -> list[Sample]:
         rows = _lines(root / f"vric_{name}.txt", 3)
-        return [Sample(root / f"{name}_images" / file, vehicle, camera) for file, vehicle, camera in rows]
+        return [Sample(root / f"{name}_images" / file, vehicle, camera) for file, vehicle, camera, *_ in rows]
 
     _choose(root, subset, ())
     return Dataset(split("train"), split("probe"), split("gallery"), name="VRIC")
@@ -88,18 +117,25 @@ def _pku_vd(root: Path, subset: str | None) -> Dataset:
 def _veri_wild(root: Path, subset: str | None) -> Dataset:
     size = _choose(root, subset, ("3000", "5000", "10000"))
     lists = root / "train_test_split"
-    cameras = {_jpeg(name): camera for name, camera in _lines(lists / "vehicle_info.txt", 2, ";")}
+    info = lists / "vehicle_info.txt"
+    cameras = {_jpeg(name): camera for name, camera, *_ in _lines(info, 2, ";")} if info.is_file() else {}
 
-    def split(file: str) -> list[Sample]:
-        names = [_jpeg(name) for (name,) in _lines(lists / file, 1)]
-        if unknown := [name for name in names if name not in cameras]:
-            raise InputError(
-                f"{lists / file}: {unknown[0]} has no camera in vehicle_info.txt. Restore that file."
-            )
-        return [Sample(root / "images" / name, name.partition("/")[0], cameras[name]) for name in names]
+    def split(*names: str) -> list[Sample]:
+        """A line has an image's path, and in the lists of the second release its id and camera too."""
+        file = next((lists / name for name in names if (lists / name).is_file()), lists / names[0])
+        samples = []
+        for stem, *labels in _lines(file, 1):
+            name = _jpeg(stem)
+            camera = cameras.get(name, labels[1] if len(labels) > 1 else None)
+            if camera is None:
+                raise InputError(f"{file}: {name} has no camera in vehicle_info.txt. Restore that file.")
+            # Not the listed id, which starts from 0 in each list.
+            samples.append(Sample(root / "images" / name, name.partition("/")[0], camera))
+        return samples
 
-    files = "train_list.txt", f"test_{size}_query.txt", f"test_{size}.txt"
-    train, query, gallery = map(split, files)
+    train = split("train_list.txt", "train_list_start0.txt")
+    query = split(f"test_{size}_query.txt", f"test_{size}_id_query.txt")
+    gallery = split(f"test_{size}.txt", f"test_{size}_id.txt")
     return Dataset(train, query, gallery, name=f"VERI-Wild {size}")
 
 
@@ -113,7 +149,7 @@ def _choose(root: Path, subset: str | None, names: tuple[str, ...]) -> str:
 
 def _stems(root: Path, file: Path) -> list[Sample]:
     folder = root / "image"
-    return [Sample(folder / _jpeg(stem), vehicle) for stem, vehicle in _lines(file, 2)]
+    return [Sample(folder / _jpeg(stem), vehicle) for stem, vehicle, *_ in _lines(file, 2)]
 
 
 def _jpeg(name: str) -> str:
@@ -121,10 +157,11 @@ def _jpeg(name: str) -> str:
 
 
 def _lines(file: Path, count: int, separator: str | None = None) -> Iterator[list[str]]:
-    """The first `count` fields of each filled line."""
-    for number, line in enumerate(read_text(file).splitlines(), 1):
-        if line := line.strip():
-            fields = line.split(separator)
-            if len(fields) < count:
-                raise InputError(f"{file}, line {number}: expected {count} fields, got {line[:60]!r}")
-            yield fields[:count]
+    """The fields of each filled line, which must have at least `count`."""
+    with text_lines(file, MAX_LISTED) as lines:
+        for number, line in enumerate(map(str.strip, lines), 1):
+            if line:
+                fields = line.split(separator)
+                if len(fields) < count:
+                    raise InputError(f"{file}, line {number}: expected {count} fields, got {line[:60]!r}")
+                yield fields

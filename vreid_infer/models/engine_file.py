@@ -8,7 +8,7 @@ from pathlib import Path
 from vreid_infer.models.record import MAX_BATCH, METADATA_KEY, ModelInfo
 from vreid_infer.support.checks import BAD_RECORD, require_number
 from vreid_infer.support.errors import InputError
-from vreid_infer.support.files import read_text, write_files
+from vreid_infer.support.files import MAX_TEXT_BYTES, require_size, write_files
 
 REBUILD = "Rebuild it on this machine: vreid export MODEL.onnx -o MODEL.engine"
 
@@ -43,18 +43,19 @@ def write_engine(engine: Engine, path: Path) -> None:
         "max_batch": engine.max_batch,
         "sha256": hashlib.sha256(engine.plan).hexdigest(),
     }
-    write_files({_companion(path): json.dumps(record, indent=1).encode(), path: engine.plan})
+    write_files({companion_of(path): json.dumps(record, indent=1).encode(), path: engine.plan})
 
 
 def read_engine(path: Path) -> Engine:
     """Read a plan and its record, and check that they belong together. It needs no TensorRT."""
-    companion = _companion(path)
+    companion = companion_of(path)
     if not companion.is_file():
         raise FileNotFoundError(
             f"{path}: expected its record in {companion.name}. Copy both files, or rebuild it."
         )
+    require_size(companion, MAX_TEXT_BYTES, "a record")
     try:
-        record = json.loads(read_text(companion))
+        record = json.loads(companion.read_bytes())
         metadata = {METADATA_KEY: record[METADATA_KEY]}
         checksum = record["sha256"]
         platform = Platform(**record["platform"])
@@ -69,5 +70,6 @@ def read_engine(path: Path) -> Engine:
     return Engine(plan, info, platform, max_batch)
 
 
-def _companion(path: Path) -> Path:
+def companion_of(path: Path) -> Path:
+    """The file beside a plan that holds its record."""
     return path.with_name(f"{path.name}.json")

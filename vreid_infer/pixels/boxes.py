@@ -1,13 +1,16 @@
 """Cuts boxes out of a frame, as views."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from vreid_infer.pixels.images import ImageError
+from vreid_infer.pixels.decoding import ImageError
 from vreid_infer.support.errors import InputError
+
+TINY_FRAME = 8  # pixels a side; in a larger one, a box within its first pixel is a mistake
 
 
 class Detections(Protocol):
@@ -38,7 +41,23 @@ def crop_boxes(frame: Picture, xyxy: Boxes, nearest: bool = False) -> list[Pictu
     Edges are rounded to the nearest pixel and clipped, and a crop is at least one pixel thick.
     With `nearest`, a box that is reversed or outside the frame gets the pixels closest to it.
     """
-    return [_crop(frame, box, nearest) for box in _corners(xyxy).tolist()]
+    boxes = _corners(xyxy).tolist()
+    if are_fractions(boxes) and max(frame.shape[:2]) > TINY_FRAME:
+        raise InputError(
+            f"expected corners in pixels, got only values from 0 to 1, such as {boxes[0]}. "
+            "Multiply them by the frame's width and height."
+        )
+    return [crop_box(frame, box, nearest) for box in boxes]
+
+
+def are_fractions(boxes: Iterable[Iterable[float]]) -> bool:
+    """Whether (x1, y1, x2, y2) boxes are all scaled to a frame of 1 by 1, which they may overlap a little."""
+    has_area = False
+    for left, top, right, bottom in boxes:
+        if not all(-0.5 < edge < 1.5 for edge in (left, top, right, bottom)):
+            return False
+        has_area |= right != left and bottom != top
+    return has_area
 
 
 def _corners(xyxy: Boxes) -> NDArray[np.float64]:
@@ -57,7 +76,8 @@ def _corners(xyxy: Boxes) -> NDArray[np.float64]:
     return boxes
 
 
-def _crop(frame: Picture, box: list[float], nearest: bool) -> Picture | ImageError:
+def crop_box(frame: Picture, box: list[float], nearest: bool = False) -> Picture | ImageError:
+    """One of the results of `crop_boxes`."""
     height, width = frame.shape[:2]
     left, top, right, bottom = box
     if not all(map(math.isfinite, box)):

@@ -3,18 +3,22 @@
 import io
 import os
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 import numpy as np
-import simplejpeg
 from numpy.lib.stride_tricks import as_strided
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
-from vreid_infer import _native
+from vreid_infer.pixels.decoding import (
+    IMAGE_FORMATS,
+    MAX_PIXELS,
+    ImageError,
+    check_size,
+    decode_file,
+    decode_image,
+)
 from vreid_infer.support.arrays import Pixels
 from vreid_infer.support.checks import require_choice
-from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import PathLike
 
 ImageInput = PathLike | bytes | bytearray | memoryview | Image.Image | np.ndarray[Any, Any]
@@ -22,13 +26,7 @@ NON_ARRAY_IMAGES = str, os.PathLike, bytes, bytearray, memoryview, Image.Image
 Color = Literal["bgr", "rgb"]
 
 THUMBNAIL_SIDE = 128
-MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 512 * 2**20
-IMAGE_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
-
-
-class ImageError(InputError):
-    """An image or box that cannot be embedded. It is a `ValueError` that names the position and the path."""
 
 
 def require_color(color: Color) -> None:
@@ -54,14 +52,23 @@ def load(image: ImageInput) -> Pixels:
         raise not_an_image(image)
     try:
         if isinstance(image, Image.Image):
-            return _decode(image)
-        with _open(image) as opened:
-            return _decode_file(opened)
+            return three_channels(decode_image(image))
+        with _open(image) as file:
+            return three_channels(decode_file(file))
     except MemoryError:
         raise
     except Exception as error:  # Pillow's decoders raise many types
         name = image if isinstance(image, (str, os.PathLike)) else getattr(image, "filename", "")
         raise ImageError(f"{name}: {_reason(error)}" if name else _reason(error)) from error
+
+
+def why_unreadable(file: PathLike) -> str | None:
+    """The message of the error that reading an image file gives, which names it; None if it can be read."""
+    try:
+        load(file)
+    except ImageError as error:
+        return str(error)
+    return None
 
 
 def three_channels(array: np.ndarray[Any, Any]) -> Pixels:
@@ -86,7 +93,7 @@ def colour_layout(
             "Put channels last, and pass several images as a list."
         )
     height, width = shape[:2]
-    _check_size(width, height)
+    check_size(width, height)
     channel_stride = strides[2] if channels > 1 else 0
     return (height, width, 3), (strides[0], strides[1], channel_stride)
 
@@ -107,45 +114,12 @@ def not_an_image(value: object) -> ImageError:
     )
 
 
-def _open(source: PathLike | bytes | bytearray | memoryview) -> ImageFile.ImageFile:
+def _open(source: PathLike | bytes | bytearray | memoryview) -> IO[bytes]:
     if isinstance(source, (str, os.PathLike)):
         _check_file_size(os.stat(source).st_size)
-        return Image.open(source, formats=IMAGE_FORMATS)
+        return open(source, "rb")
     _check_file_size(len(source))
-    return Image.open(io.BytesIO(source), formats=IMAGE_FORMATS)
-
-
-def _decode_file(image: ImageFile.ImageFile) -> Pixels:
-    """simplejpeg gives Pillow's pixels in half the time. Pillow judges the JPEG files that it objects to."""
-    if image.format == "JPEG" and image.mode == "RGB" and image.fp and _is_upright(image):
-        _check_size(*image.size)
-        image.fp.seek(0)
-        with suppress(ValueError):
-            return np.asarray(simplejpeg.decode_jpeg(image.fp.read(), strict=True))
-    return _decode(image)
-
-
-def _is_upright(image: Image.Image) -> bool:
-    return bool(image.getexif().get(ExifTags.Base.Orientation, 1) == 1)
-
-
-def _decode(image: Image.Image) -> Pixels:
-    _check_size(*image.size)
-    image.load()
-    if not _is_upright(image):
-        from PIL import ImageOps  # rarely needed, and 2 ms of every start
-
-        image = ImageOps.exif_transpose(image)
-    if image.mode == "F":
-        raise ImageError("expected 8 or 16 bits a sample, got floats, whose range would be a guess")
-    if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip instead of scaling
-        samples = np.asarray(image)
-        if samples.min() < 0 or samples.max() > 0xFFFF:
-            raise ImageError("expected 8 or 16 bits a sample, got 32. Save it with fewer bits.")
-        return three_channels((samples >> 8).astype(np.uint8))
-    if image.mode not in ("RGB", "RGBA", "L"):
-        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-    return three_channels(np.asarray(image))
+    return io.BytesIO(source)
 
 
 def _check_file_size(size: int) -> None:
@@ -153,19 +127,11 @@ def _check_file_size(size: int) -> None:
         raise ImageError(f"expected an image file of 1 byte to 512 MiB, got {size:,} bytes")
 
 
-def _check_size(width: int, height: int) -> None:
-    if not 0 < width * height <= MAX_PIXELS or max(width, height) > _native.MAX_SIDE:
-        raise ImageError(
-            f"expected 1 to {MAX_PIXELS:,} pixels and sides up to {_native.MAX_SIDE:,}, "
-            f"got {width}x{height}. Check the crop, or scale the image down."
-        )
-
-
 def _reason(error: Exception) -> str:
     if isinstance(error, ImageError):
         return str(error)
     if isinstance(error, UnidentifiedImageError):
-        return f"expected one of {', '.join(IMAGE_FORMATS)}, got other or damaged data"
+        return f"expected one of {', '.join(IMAGE_FORMATS)}, HEIC, got other or damaged data"
     if isinstance(error, Image.DecompressionBombError):
         return f"has more than the limit of {MAX_PIXELS:,} pixels. Scale it down."
     if isinstance(error, OSError) and error.strerror:

@@ -7,15 +7,8 @@ from PIL import Image
 
 from vreid_infer import _native
 from vreid_infer.models.record import ModelInfo, Retinex
-from vreid_infer.pixels.images import (
-    Color,
-    ImageError,
-    ImageInput,
-    load,
-    require_color,
-    rgb_view,
-    three_channels,
-)
+from vreid_infer.pixels.decoding import ImageError
+from vreid_infer.pixels.images import Color, ImageInput, load, require_color, rgb_view, three_channels
 from vreid_infer.support.arrays import Pixels, Vectors
 from vreid_infer.support.cores import thread_count
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vreid_infer.pixels.images import NON_ARRAY_IMAGES, Color, ImageError, ImageInput, not_an_image, rgb_view
+from vreid_infer.pixels.decoding import ImageError
+from vreid_infer.pixels.images import NON_ARRAY_IMAGES, Color, ImageInput, not_an_image, rgb_view
 
 # An error stands in for a box that gave no crop, and so keeps its row.
 ImageOrError = ImageInput | ImageError

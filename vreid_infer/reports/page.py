@@ -9,7 +9,8 @@ from pathlib import Path
 
 import jinja2
 
-from vreid_infer.pixels.images import ImageError, thumbnail
+from vreid_infer.pixels.decoding import ImageError
+from vreid_infer.pixels.images import thumbnail
 from vreid_infer.reports.charts import charts_of
 from vreid_infer.reports.rankings import Ranking
 from vreid_infer.retrieval.metrics import Metrics

@@ -25,7 +25,7 @@ def items_of(keys: Any, cameras: Any, times: Any, stamps: Any) -> list[Item]:
     if len(set(keys)) < count:
         repeated, _ = Counter(keys).most_common(1)[0]
         raise InputError(f"expected distinct keys, got {repeated!r} twice")
-    cameras = _text_column(cameras, count, "cameras")
+    cameras = cameras_of(cameras, count)
     stamps = _text_column(stamps, count, "stamps")
     times = [None if time is None else seconds_of(time) for time in _column(times, count, "times")]
     return list(map(Item, keys, cameras, times, stamps))
@@ -38,6 +38,11 @@ def keys_of(keys: Any) -> list[str]:
         if not isinstance(key, str):
             raise TypeError(f"expected string keys, got {type(key).__name__}. Convert them with str().")
     return _limited(list(map(str, given)), "keys", MAX_TEXT)
+
+
+def cameras_of(cameras: Any, count: int) -> list[str | None]:
+    """A camera's name or None for each of `count` items, checked against the size limit."""
+    return _text_column(cameras, count, "cameras")
 
 
 def unknown_camera(gallery: str, name: str, known: Collection[str]) -> InputError:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,7 +12,7 @@ from vreid_infer import _native
 from vreid_infer.retrieval.nearest import score_blocks
 from vreid_infer.retrieval.reranking import K1, K2, LAMBDA, reranked_scores
 from vreid_infer.support.arrays import Indices, checked_rows, unit_rows
-from vreid_infer.support.checks import require_choice, require_number
+from vreid_infer.support.checks import is_missing, require_choice, require_number
 from vreid_infer.support.cores import thread_count
 from vreid_infer.support.errors import InputError
 
@@ -30,6 +30,7 @@ class Metrics:
         mAP_trapezoid: The trapezoid area under those precisions, as VeRi's scorer has it.
         mINP: The precision at a query's last true match.
         cmc: One entry for each gallery item; `cmc[k - 1]` is Rank-k.
+        query_aps: The mean of the precisions of each query that was scored, in their order.
         queries: How many queries were scored.
         skipped: How many were not, for having no true match in the gallery.
         junk: How many pairs of one vehicle and one camera were ignored.
@@ -42,6 +43,7 @@ class Metrics:
     mAP_trapezoid: float
     mINP: float
     cmc: Shares
+    query_aps: Shares
     queries: int
     skipped: int
     junk: int
@@ -137,6 +139,7 @@ def evaluate(
         mAP_trapezoid=float(trapezoid_aps.mean()),
         mINP=float(last_precisions.mean()),
         cmc=np.bincount(first_places.astype(int), minlength=len(items)).cumsum() / scored,
+        query_aps=mean_aps,
         queries=scored,
         skipped=len(queries) - scored,
         junk=junk,
@@ -195,14 +198,36 @@ def _summarise(owners: Indices, places: Indices, items: int) -> Shares:
 
 
 def _codes(
-    query: ArrayLike, gallery: ArrayLike | None, sizes: tuple[int, int], name: str
+    query: Any, gallery: Any, sizes: tuple[int, int], name: str
 ) -> tuple[Indices, Indices]:
     """Labels of any type as integers that both sides share."""
-    sides = np.asarray(query), np.asarray(gallery)
-    if (sides[0].shape, sides[1].shape) != (sizes[:1], sizes[1:]):
+    shapes = np.shape(query), np.shape(gallery)
+    if shapes != (sizes[:1], sizes[1:]):
         raise InputError(
             f"expected {sizes[0]} query and {sizes[1]} gallery {name}, one for each vector, "
-            f"got shapes {sides[0].shape} and {sides[1].shape}"
+            f"got shapes {shapes[0]} and {shapes[1]}"
         )
-    codes = np.unique(np.concatenate(sides), return_inverse=True)[1]
+    # As Python's own values, since NumPy would round large integers to give both sides one type.
+    labels = [*_plain_labels(query, name), *_plain_labels(gallery, name)]
+    numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
+    if any(is_missing(label) or label == "" for label in numbers):
+        raise InputError(f"expected {name} for all vectors, got some that are missing. Leave those out.")
+    if len({isinstance(label, str) for label in numbers}) > 1:
+        raise InputError(f"expected {name} that are all text or all numbers, got both. Convert them to one.")
+    codes = np.fromiter(map(numbers.__getitem__, labels), np.int64, len(labels))
     return codes[: sizes[0]], codes[sizes[0] :]
+
+
+def _plain_labels(labels: Any, name: str) -> list[Any]:
+    if isinstance(labels, (list, tuple)):
+        plain = [label.item() if hasattr(label, "item") else label for label in labels]
+        floats = np.array([label for label in plain if isinstance(label, float)])
+    else:
+        floats = np.asarray(labels)
+        plain = floats.tolist()
+    if floats.dtype.kind == "f" and (np.spacing(np.abs(floats)) > 1).any():
+        raise InputError(
+            f"expected exact {name}, got {floats.dtype} values too large to tell neighbours apart. "
+            "Read them as integers or as text."
+        )
+    return plain

@@ -2,10 +2,11 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from errno import EACCES, EDQUOT, EFBIG, ENOSPC, EPERM, EROFS
 from pathlib import Path
+from typing import TextIO
 
 from vreid_infer.support.errors import InputError
 
@@ -21,22 +22,26 @@ def require_size(path: PathLike, limit: int, kind: str) -> None:
         raise InputError(f"{path}: expected {kind} of at most {limit / 2**30:g} GiB, got {size:,} bytes")
 
 
-def read_text(file: Path) -> str:
-    """The text of a UTF-8 file of up to 1 GiB, without its byte-order mark."""
+@contextmanager
+def text_lines(file: Path, max_lines: int) -> Iterator[TextIO]:
+    """Open a UTF-8 file of up to 1 GiB and `max_lines` lines, to read one at a time. A BOM is skipped."""
     require_size(file, MAX_TEXT_BYTES, "a list")
     try:
-        return file.read_text(encoding="utf-8-sig")
+        with file.open(encoding="utf-8-sig") as text:
+            if os.stat(file).st_size > max_lines:
+                _require_lines(text, max_lines, file)
+            yield text
     except UnicodeDecodeError as error:
         raise InputError(
             f"{file}: expected text in UTF-8. In a spreadsheet, save it as 'CSV UTF-8'."
         ) from error
 
 
-def check_output(path: PathLike, suffix: str | None = None, source: PathLike | None = None) -> None:
-    """Refuse, before any slow work, a name that cannot be written, lacks `suffix` or is the `source`."""
+def check_output(path: PathLike, suffix: str | None = None, inputs: Iterable[PathLike] = ()) -> None:
+    """Refuse, before any slow work, a name that cannot be written, lacks `suffix` or is one of `inputs`."""
     path = Path(path)
-    if source is not None and path.resolve() == Path(source).resolve():
-        raise InputError(f"{path}: that is the source. Choose another output name.")
+    if is_among(path, inputs):
+        raise InputError(f"{path}: that is the source, or another input. Choose another output name.")
     if suffix is not None and path.suffix.lower() != suffix:
         raise InputError(f"{path}: expected an output name that ends in {suffix}")
     home = path.absolute() if path.is_dir() else _nearest_existing_parent(path)
@@ -46,6 +51,11 @@ def check_output(path: PathLike, suffix: str | None = None, source: PathLike | N
         raise PermissionError(
             f"{path}: the folder {home} is read-only. Choose another, or change its permissions."
         )
+
+
+def is_among(path: PathLike, others: Iterable[PathLike]) -> bool:
+    """Whether a file exists and is one of the others, under any name or link."""
+    return os.path.exists(path) and any(os.path.exists(one) and os.path.samefile(path, one) for one in others)
 
 
 @contextmanager
@@ -85,6 +95,13 @@ def write_files(contents: dict[Path, bytes]) -> None:
             temporary = pending.enter_context(atomic_path(path))
             temporary.write_bytes(content)
             _flush(temporary)
+
+
+def _require_lines(text: TextIO, limit: int, file: Path) -> None:
+    lines = sum(part.count("\n") for part in iter(lambda: text.read(2**20), ""))
+    if lines > limit:
+        raise InputError(f"{file}: expected at most {limit:,} lines, got {lines:,}. Split it.")
+    text.seek(0)
 
 
 def _nearest_existing_parent(path: Path) -> Path:

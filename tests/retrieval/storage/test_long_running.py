@@ -167,7 +167,7 @@ def test_another_program_that_looks_at_a_copied_gallery_does_not_delete_its_log(
     with Gallery("g") as gallery:
         gallery.add(VECTORS[0], "k0")
         all_bytes()
-        look = "import sqlite3; db = sqlite3.connect('g'); print(*db.execute('SELECT key FROM items')); db.close()"
+        look = "import sqlite3; print(*sqlite3.connect('g').execute('SELECT key FROM items'))"
         assert run(look) == "('k0',)\n"
         gallery.add(VECTORS[1], "k1")
         assert run("print(len(Gallery('g')))") == "2\n"

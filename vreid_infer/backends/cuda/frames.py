@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from vreid_infer.backends.cuda import driver
-from vreid_infer.pixels.images import Color, ImageError, colour_layout
+from vreid_infer.pixels.decoding import ImageError
+from vreid_infer.pixels.images import Color, colour_layout
 from vreid_infer.support.arrays import Pixels
 
 DLPACK_CUDA = 2

@@ -13,7 +13,7 @@ from vreid_infer.retrieval.nearest import BLOCK_ROWS, encode
 from vreid_infer.retrieval.storage import block_table, item_table
 from vreid_infer.retrieval.storage.item_table import Item
 from vreid_infer.retrieval.storage.schema import Db
-from vreid_infer.retrieval.storage.settings import read_settings
+from vreid_infer.retrieval.storage.settings import Settings, read_settings
 from vreid_infer.support.arrays import Vectors
 
 
@@ -25,6 +25,11 @@ class Records:
         self._uncoded: dict[int, tuple[Item, Vectors]] = {}  # new items by id, with their unit vectors
         self._leaving: list[int] = []  # ids that are still in a block
         self._left_cameras: set[str] = set()
+
+    @property
+    def settings(self) -> Settings:
+        """What holds for the whole gallery."""
+        return read_settings(self.db)
 
     def get(self, key: str) -> Item | None:
         """The item with this key, if there is one."""
@@ -41,7 +46,7 @@ class Records:
     def vector(self, key: str) -> Vectors:
         """The (D,) unit vector of a stored key."""
         ids = np.array([item_table.ids_of(self.db, [key])[key]])
-        vector: Vectors = item_table.vectors_at(self.db, ids, read_settings(self.db).dim or 0)[0]
+        vector: Vectors = item_table.vectors_at(self.db, ids, self.settings.dim or 0)[0]
         return vector
 
     def add(self, units: Vectors, items: Sequence[Item], thumbnails: Sequence[bytes | None]) -> None:

@@ -19,6 +19,7 @@ EMPTY_LOG_FROM = 8 * 2**20  # bytes
 INSIST_FROM = 40 * 2**20
 USUAL_PATIENCE = 0.25  # seconds that emptying the log waits for a reader
 INSISTENT_PATIENCE = 10.0
+RETRY_PATIENCE = 0.01
 CLOSING_PATIENCE = 2.0
 
 
@@ -60,8 +61,9 @@ class SharedFile:
                     yield db
             finally:
                 session.locks.end_reading()
-            if os.access(self._erasure_due, os.F_OK):  # this may be the reader that held it up
-                self._empty_log_unless_busy(session, min(USUAL_PATIENCE, time.monotonic() - began))
+            if os.access(self._erasure_due, os.F_OK):
+                has_held_it_up = time.monotonic() - began >= USUAL_PATIENCE
+                self._empty_log_unless_busy(session, USUAL_PATIENCE if has_held_it_up else 0)
         finally:
             self._give_back(session)
 
@@ -171,7 +173,7 @@ class SharedFile:
         elif erased:
             self._empty_log(session, USUAL_PATIENCE)
         elif os.access(self._erasure_due, os.F_OK):
-            self._empty_log(session, patience=0)
+            self._empty_log(session, RETRY_PATIENCE)
 
     def _empty_log_unless_busy(self, session: _Session, patience: float) -> None:
         with suppress(TimeoutError), session.locks.writing(patience):
