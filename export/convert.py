@@ -11,14 +11,18 @@ from vreid_infer.backends.buckets import default_batch_size
 from vreid_infer.backends.cuda import driver
 from vreid_infer.backends.onnx_cpu import OnnxBackend
 from vreid_infer.backends.onnx_file import OnnxFile
+from vreid_infer.backends.protocol import Backend
 from vreid_infer.backends.tensorrt_backend import TensorRTBackend, load_tensorrt
+from vreid_infer.datasets.dataset import Dataset
 from vreid_infer.export import half, hosts, rewrites
+from vreid_infer.export.accuracy import measure_change, require_no_loss, sample_to_score
 from vreid_infer.export.engine import build_engine
 from vreid_infer.export.graph import serialise, to_proto
 from vreid_infer.export.int8 import quantize
 from vreid_infer.export.parity import Parity, check_parity, required_cosine
 from vreid_infer.export.planning import choose_target, divide_crops, exported_info
 from vreid_infer.export.source import open_source
+from vreid_infer.export.stored_record import require_replaceable, would_replace
 from vreid_infer.export.targets import FORMS, Form
 from vreid_infer.models.conventions import FLOAT_TARGETS
 from vreid_infer.models.engine_file import Engine, write_engine
@@ -30,7 +34,7 @@ from vreid_infer.support.checks import require_number
 from vreid_infer.support.cores import thread_count
 from vreid_infer.support.devices import parse_device
 from vreid_infer.support.errors import InputError
-from vreid_infer.support.files import PathLike, write_file
+from vreid_infer.support.files import PathLike, check_output, write_file
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +50,9 @@ def export(
     graph_retinex: bool | None = None,
     max_batch: int | None = None,
     device: str = "auto",
+    labelled: Dataset | None = None,
+    allow_loss: bool = False,
+    overwrite: bool = False,
 ) -> Parity:
     """Convert a model to ONNX, an engine or a host's folder, and write it if it agrees with its source.
 
@@ -63,11 +70,15 @@ def export(
         max_batch: The most images that an engine or a host takes at once. By default 64, or fewer for an
             input above 256 pixels.
         device: "cuda:N", the GPU to build an engine on.
+        labelled: Images from `read_dataset`, on which to measure the change in mAP.
+        allow_loss: Whether to keep an INT8 export that loses more mAP than chance would explain.
+        overwrite: Whether `out` may replace another model.
 
     Returns:
-        The mean and the worst cosine between the export's vectors and the source's.
+        The mean and the worst cosine between the export's vectors and the source's, and any change in mAP.
 
     Raises:
+        FileExistsError: `out` holds another model.
         ValueError: The arguments do not go together, or the source is damaged.
         RuntimeError: The export differs too much from its source, or needs a GPU that is not there.
     """
@@ -82,6 +93,7 @@ def export(
 
     reference, read_graph = open_source(source)
     info = exported_info(reference.info, target, precision, graph_retinex)
+    _require_place(out, form, source, info, overwrite)
     if max_batch is None:
         max_batch = default_batch_size(info)
     require_number("the largest batch", max_batch, 1, MAX_BATCH, whole=True)
@@ -98,12 +110,22 @@ def export(
     content = serialise(model, info)
     on_cpu = OnnxBackend(OnnxFile(content, "the export"), thread_count(None))
     parity = check_parity(reference, on_cpu, chosen.to_check, required_cosine(info.precision))
+    sample = sample_to_score(labelled) if labelled else None
+
+    def with_accuracy(parity: Parity, converted: Backend) -> Parity:
+        if sample is None:
+            return parity
+        accuracy = measure_change(reference, converted, sample)
+        if info.precision == "int8" and not allow_loss:
+            require_no_loss(accuracy)
+        return replace(parity, accuracy=accuracy)
 
     if plugin:  # only now, since ONNX Runtime cannot run the plugin's node
         rewrites.use_plugin(model)
         info = replace(info, plugin=True)
         content = serialise(model, info)
     if not form.engine:
+        parity = with_accuracy(parity, on_cpu)
         _write_graph(out, form, content, info, max_batch)
         return parity
 
@@ -111,8 +133,23 @@ def export(
     engine = build_engine(to_proto(model), info, gpu, max_batch)
     on_gpu = TensorRTBackend(engine, gpu, threads=1)
     parity = check_parity(reference, on_gpu, chosen.to_check, required_cosine(info.precision, on_gpu=True))
+    parity = with_accuracy(parity, on_gpu)
     _write_engine(out, form, engine)
     return parity
+
+
+def _require_place(out: Path, form: Form, source: Path, info: ModelInfo, overwrite: bool) -> None:
+    """Refuse to replace the source, or without `overwrite` another model."""
+    if not form.host:
+        if not overwrite:
+            require_replaceable(out, info)
+        return
+    config, model = hosts.files_of(form.host, out, info, is_plan=form.engine)
+    check_output(model, inputs=[source])
+    if config.is_file() and not overwrite and info.fingerprint.encode() not in config.read_bytes():
+        raise would_replace(config, "the settings of another model")
+    if not overwrite and not config.is_file():
+        require_replaceable(model, info)
 
 
 def _lower_precision(

@@ -9,9 +9,18 @@ from vreid_infer.support.files import write_files
 TRITON_MODEL = "vreid"
 
 
+def files_of(host: str, out: Path, info: ModelInfo, is_plan: bool = False) -> tuple[Path, Path]:
+    """The settings file, which names the model's fingerprint, and the model file in a host's folder."""
+    if host == "triton":
+        folder = out / TRITON_MODEL
+        return folder / "config.pbtxt", folder / "1" / ("model.plan" if is_plan else "model.onnx")
+    # DeepStream keeps its engine beside the model, so new weights need a new name.
+    return out / "reid.yml", (out / f"vreid-{info.fingerprint}.onnx").resolve()
+
+
 def write_triton(repository: Path, content: bytes, info: ModelInfo, max_batch: int, is_plan: bool) -> None:
     """Add an ONNX file or a plan to a Triton model repository, with the record as a parameter."""
-    folder = repository / TRITON_MODEL
+    settings, model = files_of("triton", repository, info, is_plan)
     ((key, record),) = info.to_metadata().items()
     config = f"""\
 name: "{TRITON_MODEL}"
@@ -22,14 +31,12 @@ output [ {{ name: "{OUTPUT}" data_type: TYPE_FP32 dims: [ {info.dim} ] }} ]
 dynamic_batching {{ max_queue_delay_microseconds: 500 }}
 parameters {{ key: "{key}" value {{ string_value: {json.dumps(record)} }} }}
 """
-    model = folder / "1" / ("model.plan" if is_plan else "model.onnx")
-    write_files({folder / "config.pbtxt": config.encode(), model: content})
+    write_files({settings: config.encode(), model: content})
 
 
 def write_deepstream(folder: Path, content: bytes, info: ModelInfo, max_batch: int) -> None:
     """Write an ONNX file into a folder, with the ReID section of an nvtracker configuration for it."""
-    # DeepStream keeps its engine beside the model, so new weights need a new name.
-    model = (folder / f"vreid-{info.fingerprint}.onnx").resolve()
+    settings, model = files_of("deepstream", folder, info)
     config = f"""\
 %YAML:1.0
 ReID:
@@ -49,4 +56,4 @@ ReID:
   onnxFile: {json.dumps(str(model), ensure_ascii=False)}
   modelEngineFile: {json.dumps(f"{model}_b{max_batch}_gpu0_fp32.engine", ensure_ascii=False)}
 """
-    write_files({folder / "reid.yml": config.encode(), model: content})
+    write_files({settings: config.encode(), model: content})

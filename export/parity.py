@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from vreid_infer.backends.protocol import Backend
+from vreid_infer.export.accuracy import AccuracyChange
 from vreid_infer.pixels.images import ImageInput
 from vreid_infer.pixels.preprocess import prepare_batch
 from vreid_infer.reports.drawing import draw_vehicle
@@ -33,11 +34,13 @@ class Parity:
         mean: The mean cosine between the export's vector for a crop and the source's.
         worst: The lowest such cosine.
         crops: How many crops were compared.
+        accuracy: The change in mAP, if there were labelled images to measure it on.
     """
 
     mean: float
     worst: float
     crops: int
+    accuracy: AccuracyChange | None = None
 
     @classmethod
     def of(cls, cosines: Vectors) -> "Parity":

@@ -229,3 +229,14 @@ def test_a_row_is_the_same_in_either_colour_order_and_beside_any_failures(embedd
         images = [b"junk" if bad else image for image, bad in zip(images, broken, strict=True)]
         found = embedder.embed(images if rng.random() < 0.5 else iter(images), color=color, on_error="nan")
         assert_same(found, np.where(broken[:, None], np.nan, expected[chosen]))
+
+
+def test_boxes_scaled_to_1_are_refused(embedder):
+    frame, boxes = draw_vehicle(1), [[0.1, 0.2, 0.5, 0.6], [-0.01, 0, 1.02, 1]]
+    for call in (
+        lambda: embedder.embed_boxes(frame, boxes, on_error="nan"),
+        lambda: embedder.get_features(boxes, frame),
+    ):
+        with pytest.raises(ValueError, match="in pixels"):
+            call()
+    assert len(embedder.embed_boxes(frame, [*boxes, [0, 0, 50, 50]])) == 3

@@ -13,9 +13,11 @@ import numpy as np
 import pytest
 
 from tests.helpers import unpack_samples
+from tests.ingest.test_recording import STEADY, record_video
 from vreid_infer import Embedder, Gallery, ModelInfo
 from vreid_infer.backends.onnx_file import as_input
-from vreid_infer.datasets.manifest import read_manifest
+from vreid_infer.datasets.manifest import read_captures, read_manifest
+from vreid_infer.ingest.recording import Recording
 from vreid_infer.ingest.tracks import read_tracks
 from vreid_infer.ingest.vector_file import read_vectors
 from vreid_infer.models.engine_file import read_engine
@@ -152,16 +154,36 @@ def test_manifests(tmp_path):
 
 def test_tracks(tmp_path):
     def read(content):
-        for track, seen in read_tracks(saved(tmp_path / "tracks.txt", content)).items():
-            frames = [one.frame for one in seen]
-            assert min(track, *frames) >= 0 and frames == sorted(set(frames))
-            assert all(np.isfinite(box).all() and box[0] <= box[2] and box[1] <= box[3] for _, box in seen)
+        for track, (frames, boxes) in read_tracks(saved(tmp_path / "tracks.txt", content)).by_id.items():
+            assert min(track, *frames) >= 0 and frames.tolist() == sorted(set(frames.tolist()))
+            assert np.isfinite(boxes).all() and (boxes[:, :2] <= boxes[:, 2:]).all()
 
     check(
         "tracks.txt",
         damaged_bytes(b"frame,id\n1,1,10,20,30.5,40,1,-1\n2,1,11,20,30,40\n2,7,-5,0,9,9\n", 3000),
         read,
     )
+
+
+def test_capture_times(tmp_path):
+    def read(content):
+        for _, time in read_captures(saved(tmp_path / "list.csv", content)).values():
+            assert time is None or np.isfinite(time)
+
+    rows = b"path,time\na.jpg,2026-05-01T08:30+02:00\nb.jpg,13/05/2026 8:30 PM\nc.jpg,1777624200.5\n"
+    check("list.csv", damaged_bytes(rows, 2000), read)
+
+
+@pytest.mark.parametrize("name", ["v.mp4", "v.mkv", "v.ts", "v.avi"])
+def test_videos(tmp_path, name):
+    def read(content):
+        recording = Recording(str(saved(tmp_path / name, content)))
+        frames = [(*frame[:2], frame.pixels()) for frame in recording.frames(recording.contents.timeline)]
+        numbers = [number for number, _, _ in frames]
+        assert numbers == sorted(set(numbers)) and all(0 <= seconds < np.inf for _, seconds, _ in frames)
+
+    whole = Path(record_video(tmp_path / name, STEADY)).read_bytes()
+    check(name, [b"", *damaged_bytes(whole, 100)], read)
 
 
 def test_vector_files(samples, info, tmp_path):

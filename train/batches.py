@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,13 @@ from torch import Tensor
 
 from vreid_infer.datasets.dataset import Sample, by_vehicle
 from vreid_infer.models.record import ModelInfo
+from vreid_infer.pixels.decoding import ImageError
 from vreid_infer.pixels.preprocess import prepare_batch
 from vreid_infer.support.arrays import Pixels
 from vreid_infer.support.errors import InputError
 from vreid_infer.train import augment
 from vreid_infer.train.settings import Recipe
+from vreid_infer.train.validation import report
 
 
 class Batch(NamedTuple):
@@ -35,6 +38,7 @@ class Batches(torch.utils.data.Dataset[Batch]):
         self.classes = len(self.vehicles)
         if self.classes < 2:
             raise InputError(f"expected training images of at least two vehicles, got {self.classes}")
+        self._reported: set[Path] = set()
         self.models = models
         self.recipe = recipe
         self.repainted = int(recipe.repaint * recipe.batch_vehicles)
@@ -53,10 +57,22 @@ class Batches(torch.utils.data.Dataset[Batch]):
             paths = self.vehicles[chosen[slot % self.real]]
             paint = int(rng.integers(2**32)) if slot >= self.real else None
             for index in np.resize(rng.permutation(len(paths)), recipe.batch_images):
-                plain = replace(self.models[0], size=max(info.size for info in self.models), retinex=None)
-                pictures.append(self._augment(prepare_batch([paths[index]], plain)[0], paint, rng))
+                pictures.append(self._augment(self._resized(paths, int(index)), paint, rng))
         pixels = [torch.from_numpy(prepare_batch(pictures, info, "rgb")) for info in self.models]
         return Batch(pixels, torch.tensor(labels).repeat_interleave(recipe.batch_images))
+
+    def _resized(self, paths: list[Path], index: int) -> Pixels:
+        """One of a vehicle's images or, if it has become unreadable during the run, the next that is not."""
+        plain = replace(self.models[0], size=max(info.size for info in self.models), retinex=None)
+        *candidates, last = paths[index:] + paths[:index]
+        for path in candidates:
+            try:
+                return prepare_batch([path], plain)[0, :]
+            except ImageError as error:
+                if path not in self._reported:
+                    self._reported.add(path)
+                    report(f"skipped, unreadable: {error}")
+        return prepare_batch([last], plain)[0, :]
 
     def _augment(self, image: Pixels, paint: int | None, rng: Generator) -> Pixels:
         """Runs between the resize and Retinex, so that Retinex meets the changed light."""

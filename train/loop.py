@@ -3,10 +3,9 @@
 import hashlib
 import logging
 import math
-import sys
 import time
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,10 @@ import torch
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from vreid_infer.backends.pipeline import embed_all
 from vreid_infer.datasets.dataset import Dataset
+from vreid_infer.datasets.trained_on import PROVENANCE_KEY, marks_for
 from vreid_infer.models.formats import RUN_MODEL
+from vreid_infer.pixels.decoding import ImageError
 from vreid_infer.support.checks import require_number
 from vreid_infer.support.cores import thread_count
 from vreid_infer.support.files import PathLike, check_output
@@ -29,6 +29,7 @@ from vreid_infer.train.processes import Process, joined
 from vreid_infer.train.run_folder import History, RunFolder
 from vreid_infer.train.schedule import rate_factor
 from vreid_infer.train.settings import Architecture, Recipe
+from vreid_infer.train.validation import report, usable, validate
 
 SAVE_EVERY_SECONDS = 300
 CMC_RANKS = 20
@@ -53,6 +54,7 @@ def train(
 
     Args:
         data: Labelled images. If they name no queries, a tenth of the vehicles is held out to validate on.
+            Unreadable images are named on standard error, and left out.
         out: The run's folder.
         start: The architecture of a new network, or a checkpoint to fine-tune.
         recipe: How to train.
@@ -77,7 +79,8 @@ def train(
         else:
             network = load_checkpoint(start)
         fed_models = [network.info, teaching.info] if teaching else [network.info]
-        batches = Batches(data.train, fed_models, recipe)
+        readable = usable(data, reporting=process.rank == 0)
+        batches = Batches(readable.train, fed_models, recipe)
 
         provenance = {
             **asdict(recipe),
@@ -97,7 +100,8 @@ def train(
         log.info(
             "training on %s with %d vehicles, from step %d", process.device, batches.classes, history.step
         )
-        _Loop(learner, batches, data, run, history, process, provenance).finish(workers)
+        provenance[PROVENANCE_KEY] = marks_for(readable.train, *fed_models)
+        _Loop(learner, batches, readable, run, history, process, provenance).finish(workers)
         return history
 
 
@@ -132,11 +136,21 @@ class _Loop:
             disable=None if is_leader else True,  # None draws the bar on a terminal only
         )
         with progress:
-            for batch in progress:
+            if is_leader and self._awaits_validation():  # the run was stopped just after it saved
+                self._validate()
+            for batch in self._saving_on_failure(progress) if is_leader else progress:
                 self._learn(batch)
                 progress.set_postfix_str(f"loss {self.history.losses[-1]:.3f}", refresh=False)
                 if is_leader:
                     self._after_step()
+
+    def _saving_on_failure(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """If no batch can be made, as when a disk has gone away, keep the steps that are done."""
+        try:
+            yield from batches
+        except ImageError as error:
+            self._save_state()
+            raise ImageError(f"{error} The run is saved: restore its images, and pass --resume.") from error
 
     def _loader(self, workers: int | None) -> DataLoader[Batch]:
         process = self.process
@@ -162,32 +176,43 @@ class _Loop:
         self.history.step += 1
 
     def _after_step(self) -> None:
-        epochs_done, steps_into_epoch = divmod(self.history.step, self.steps_per_epoch)
-        ends_epoch = steps_into_epoch == 0
         ends_run = self.history.step == self.steps
-        validation_due = ends_run or (ends_epoch and epochs_done % self.recipe.validate_every == 0)
-        save_due = time.monotonic() - self._saved_at > SAVE_EVERY_SECONDS
+        validation_due = self._is_validation_due()
+        save_due = validation_due or time.monotonic() - self._saved_at > SAVE_EVERY_SECONDS
 
-        if (validation_due or save_due) and not self.learner.is_finite():
+        if save_due and not self.learner.is_finite():
             raise self._diverged("the weights are not finite")
-        if validation_due and self.data.query:
-            self._validate()
         # The state comes first and goes last, so that a model without one is always a finished model.
-        if (validation_due or save_due) and not ends_run:
+        if save_due and not ends_run:
             self._save_state()
         if validation_due:
             self._save_model()
         if ends_run:
             self.run.state.unlink(missing_ok=True)
-        if validation_due or ends_epoch:
-            tqdm.write(self._summary(validated=validation_due), file=sys.stderr)
+        if validation_due:  # only now, so that no failure in it can cost the work
+            self._validate()
+        if validation_due or self.history.step % self.steps_per_epoch == 0:
+            report(self._summary())
+
+    def _is_validation_due(self) -> bool:
+        step = self.history.step
+        return step == self.steps or step % (self.steps_per_epoch * self.recipe.validate_every) == 0
+
+    def _awaits_validation(self) -> bool:
+        return self.history.step > 0 and self._is_validation_due() and self._latest_validation() is None
+
+    def _latest_validation(self) -> dict[str, float] | None:
+        """The scores of this very step, if it has any."""
+        epoch = self.history.step / self.steps_per_epoch
+        return next((scores for scores in self.history.validations[-1:] if scores["epoch"] == epoch), None)
 
     def _validate(self) -> None:
         backend = TorchBackend(self.learner.result, str(self.process.device))
-        metrics = self.data.score(partial(embed_all, backend))
-        epoch = self.history.step / self.steps_per_epoch
-        self.history.validations.append({"epoch": epoch, "mAP": metrics.mAP, "rank1": metrics.rank(1)})
-        self.history.cmc = metrics.cmc[:CMC_RANKS].tolist()
+        if self.data.query and (metrics := validate(self.data, backend)):
+            epoch = self.history.step / self.steps_per_epoch
+            self.history.validations.append({"epoch": epoch, "mAP": metrics.mAP, "rank1": metrics.rank(1)})
+            self.history.cmc = metrics.cmc[:CMC_RANKS].tolist()
+        draw_curves(self.history, self.steps_per_epoch, self.run.curves)
 
     def _save_state(self) -> None:
         self.run.save_state(self.learner, self.history)
@@ -196,16 +221,14 @@ class _Loop:
 
     def _save_model(self) -> None:
         save_checkpoint(self.learner.result, self.run.model, {**self.provenance, "steps": self.history.step})
-        draw_curves(self.history, self.steps_per_epoch, self.run.curves)
         log.info("saved %s at step %d", self.run.model, self.history.step)
 
-    def _summary(self, validated: bool) -> str:
+    def _summary(self) -> str:
         epoch = math.ceil(self.history.step / self.steps_per_epoch)
         epochs = math.ceil(self.steps / self.steps_per_epoch)
         recent_losses = self.history.losses[-self.steps_per_epoch :]
         text = f"epoch {epoch}/{epochs}  loss {sum(recent_losses) / len(recent_losses):.3f}"
-        if validated and self.history.validations:
-            latest = self.history.validations[-1]
+        if latest := self._latest_validation():
             text += f"  mAP {latest['mAP']:.1%}  Rank-1 {latest['rank1']:.1%}"
         return text
 

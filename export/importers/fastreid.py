@@ -9,12 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vreid_infer.export.stored_record import require_replaceable
 from vreid_infer.models.conventions import IMAGENET_MEAN, IMAGENET_STD, Triple
 from vreid_infer.models.formats import CHECKPOINT, MAX_MODEL_BYTES
 from vreid_infer.models.record import ModelInfo
+from vreid_infer.support.checks import require_number
 from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import PathLike, check_output, require_size
-from vreid_infer.train.models.checkpoint import save_checkpoint
+from vreid_infer.train.models.checkpoint import record_of, save_checkpoint
 from vreid_infer.train.models.fastreid import NON_LOCAL_AFTER, FastReID
 from vreid_infer.train.settings import Architecture
 
@@ -36,13 +38,16 @@ RENAMES = (
 
 
 def import_fastreid(
-    source: PathLike, out: PathLike, size: int = SIZE, gem_power: float | None = None
+    source: PathLike, out: PathLike, size: int = SIZE, gem_power: float | None = None, overwrite: bool = False
 ) -> ModelInfo:
     """Write a FastReID checkpoint as one of ours that takes `size` pixels a side, and return its record.
 
-    `gem_power` overrides the stored pooling power, which is 3 where there is none.
+    `gem_power` overrides the stored pooling power, which is 3 where there is none. Another model at `out`
+    is replaced only with `overwrite`.
     """
-    check_output(out, CHECKPOINT.suffix)
+    check_output(out, CHECKPOINT.suffix, [source])
+    if gem_power is not None:
+        require_number("the GeM power", gem_power, 0, 100, above=True)
     require_size(source, MAX_MODEL_BYTES, "a checkpoint")
     tensors = _renamed(_read(Path(source)))
     mean = _pop_channels(tensors, "pixel_mean", IMAGENET_MEAN)
@@ -76,6 +81,8 @@ def import_fastreid(
             f"{'; '.join(listed)}. For another network, import its ONNX export."
         )
     network.load_state_dict(tensors, strict=False)
+    if not overwrite:
+        require_replaceable(Path(out), record_of(network))
     return save_checkpoint(network, out, {"imported_from": Path(source).name})
 
 

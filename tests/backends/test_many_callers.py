@@ -99,3 +99,9 @@ if __name__ == "__main__":
     )
     model = BUNDLED_MODEL if kind == "onnx" else checkpoint
     subprocess.run([sys.executable, "script.py", model, *crops[:5]], check=True, timeout=120, cwd=tmp_path)
+
+
+def test_a_lone_caller_is_never_refused(crops):
+    for capacity in 1, 16, 20:
+        served = Embedder(device="cpu", threads=4, merge_wait=0.002, merge_queue=capacity)
+        assert len(served.embed(crops)) == len(crops)

@@ -86,7 +86,8 @@ def test_the_bundled_model(vreid, tmp_path):
         assert agreement["passes"] and (agreement["mean"] > 0.99999) == (row["precision"] == "fp32")
         assert row["split_ms"]["transfer"] == 0 < row["split_ms"]["network"] <= latency["p99"]
         assert row["cold_start_s"] > 0 and 20 < row["peak_memory_mib"] < 1000
-    assert report["best"] == max(report["results"], key=lambda row: row["images_per_second"])
+    assert "calibrated on drawings" in table and "--precision int8" not in table
+    assert report["best"] == max(report["results"][:4], key=lambda row: row["images_per_second"])
     assert report["machine"]["versions"]["numpy"] == np.__version__ and report["machine"]["cpu"] in table
     assert Image.open("out.png").width > 900
 

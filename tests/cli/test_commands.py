@@ -1,11 +1,16 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.axes import Axes
 from PIL import Image
 
 from tests.helpers import TINY_FLAGS
+from vreid_infer import Calibration
+from vreid_infer.export.stored_record import copy_with_calibration
+from vreid_infer.models.named import BUNDLED_MODEL
 from vreid_infer.train.inference.explain import correspondences
 
 
@@ -63,6 +68,20 @@ def test_explain(vreid, vehicles, checkpoint):
     vreid("explain", pair[0], "-o", "one.png")
     vreid("explain", *pair, "-o", "two.png", "--model", checkpoint)
     assert Image.open("two.png").height > 3 * Image.open("one.png").height
+
+
+def test_explain_draws_sure_lines_only_for_a_calibrated_match(vreid, vehicles, monkeypatch):
+    styles = []
+    monkeypatch.setattr(Axes, "plot", lambda axes, x, y, style, **looks: styles.append(style))
+    copy_with_calibration(BUNDLED_MODEL, Path("sure.onnx"), Calibration(0.01, (1.0, 1e-3), (0.9, 0.9), 0.0))
+    for other, model, expected in (
+        ("002", [], set()),
+        ("001", [], {":"}),
+        ("001", ["--model", "sure.onnx"], {"o-"}),
+    ):
+        styles.clear()
+        vreid("explain", vehicles / "001/20.jpg", vehicles / other / "35.jpg", "-o", "why.png", *model)
+        assert set(styles) == expected
 
 
 def test_correspondences_find_a_shift():

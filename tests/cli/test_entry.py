@@ -78,7 +78,7 @@ def test_torch_running_out_of_memory_is_no_bug():
 
 def test_the_log_is_silent_unless_asked_for(vreid, vehicles):
     out, err = vreid("index", vehicles / "000", "-o", "\x1b[2Jg", "--verbose")
-    assert "06d778b7c089883b" in err and "committed 4 items" in err and "\x1b" not in err
+    assert "06d778b7c089883b" in err and "committed 4 images" in err and "\x1b" not in err
     assert vreid("index", vehicles / "000", "-o", "quiet") == (out, "")
 
 

@@ -27,7 +27,8 @@ def test_index_follows_its_folder(vreid, folder):
     (folder / "001/20.jpg").unlink()
     (folder / "empty.jpg").touch()
     out, err = vreid("index", "crops", "-o", "g")
-    assert out.startswith("0 added, 1 replaced, 46 unchanged, 1 unreadable, 0 removed") and "empty.jpg" in err
+    assert out.startswith("0 added, 0 replaced, 46 unchanged, 1 unreadable, 0 removed, 1 moved, 1 kept")
+    assert "empty.jpg" in err
     assert vreid("index", folder, "-o", "g", "--prune").out.endswith("1 removed; the gallery holds 47\n")
     match = first_match(vreid, folder / "000/20.jpg")
     assert match["key"] == str(folder / "000/20.jpg") and match["score"] > 0.9999
@@ -74,10 +75,16 @@ def test_calibrate_then_no_match(vreid, tmp_path):
         assert "no match" not in vreid("search", "cars/1/30.jpg", *options).out
     with Gallery("g", Embedder("m.onnx").info) as gallery:
         assert gallery.search([1] * 512).threshold == result["threshold"]
+    vreid("calibrate", "--clear", "--gallery", "g", "--model", "m.onnx", "-o", "m.onnx", "--overwrite")
+    with Gallery("g", Embedder("m.onnx").info) as gallery:
+        assert gallery.search([1] * 512).threshold is None
 
 
 def test_a_calibrated_checkpoint_passes_it_on(vreid, vehicles, checkpoint, monkeypatch):
     monkeypatch.setattr("vreid_infer.models.calibration.MIN_PAIRS", 200)
-    vreid("calibrate", vehicles, "--model", checkpoint, "-o", "c.safetensors")
+    command = "calibrate", vehicles, "--model", checkpoint, "-o", "c.safetensors"
+    assert "no true pair reaches" in vreid(*command, "--gallery-size", 10**6, status=1).err
+    assert not os.path.exists("c.safetensors")
+    vreid(*command, "--false-match-rate", 0.3, "--gallery-size", 1)
     before, after = Embedder(checkpoint).info, Embedder("c.safetensors").info
     assert after.calibration and after.fingerprint == before.fingerprint

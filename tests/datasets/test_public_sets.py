@@ -116,3 +116,23 @@ def test_vric(tmp_path):
     write(tmp_path, {"vric_probe.txt": "b.jpg 2"})
     with pytest.raises(ValueError, match="line 1: expected 3 fields"):
         read_dataset(tmp_path)
+
+
+def test_markets_layout_and_its_rules(tmp_path):
+    gallery = {"0002_c1s2_1_00": 0, "-1_c2s1_1_00": 0.1, "0000_c2s1_1_00": 0.2, "2_c2s1_1_00": 0.3}
+    files = {
+        "query/0002_c1s1_000151_00.jpg": 0,
+        "bounding_box_train/0007_c1s1_1_00.jpg": 0,
+        "query/Thumbs.db": "",
+    }
+    write(tmp_path, files | {f"bounding_box_test/{name}.jpg": angle for name, angle in gallery.items()})
+    assert summary(tmp_path)[:2] == (["0007"], 0.5)  # only the distractor comes before the match
+
+
+def test_veri_wilds_other_lists(tmp_path):
+    lists = {"train_list_start0": "9/a.jpg 0 1", "test_3000_id_query": "1/a.jpg 0 1"}
+    lists["test_3000_id"] = "1/b.jpg 0 1\n2/a.jpg 1 1\n1/c.jpg 0 2"
+    images = {"9/a": 0, "1/a": 0, "1/b": 0, "2/a": 0.1, "1/c": 0.2}
+    write(tmp_path, {f"train_test_split/{name}.txt": text for name, text in lists.items()})
+    write(tmp_path, {f"images/{name}.jpg": angle for name, angle in images.items()})
+    assert summary(tmp_path)[:2] == (["9"], 0.5)

@@ -12,9 +12,10 @@ from onnx import numpy_helper
 
 from tests.helpers import tiny_checkpoint
 from vreid_infer import Embedder
+from vreid_infer.backends.loading import read_info
 from vreid_infer.backends.onnx_cpu import OnnxBackend
 from vreid_infer.backends.onnx_file import OnnxFile
-from vreid_infer.export import half
+from vreid_infer.export import convert, half
 from vreid_infer.export.convert import export
 from vreid_infer.export.parity import check_parity
 from vreid_infer.pixels.preprocess import prepare_batch
@@ -56,9 +57,9 @@ def test_files_are_plain_small_and_private(exports):
 
 
 def test_an_export_keeps_the_views(checkpoint, exports, crops):
-    expected = read_views(checkpoint, crops[:2])[2]
+    expected = read_views(checkpoint, read_info(checkpoint), crops[:2])[1]
     for precision, path in exports.items():
-        found = read_views(path, crops[:2])[2]
+        found = read_views(path, read_info(path), crops[:2])[1]
         assert found.keys() == expected.keys()
         for name, view in expected.items():
             assert (
@@ -107,9 +108,9 @@ def test_a_failed_export_writes_nothing(tmp_path, monkeypatch):
     source = tiny_checkpoint(tmp_path / "m.safetensors", "baseline")
     (tmp_path / "m.onnx").write_text("the previous export")
     with pytest.raises(RuntimeError, match="nothing was written"):
-        export(source, tmp_path / "m.onnx", precision="fp16")
+        export(source, tmp_path / "m.onnx", precision="fp16", overwrite=True)
     with pytest.raises(ValueError, match="--calibration"):
-        export(source, tmp_path / "m.onnx", precision="int8")
+        export(source, tmp_path / "m.onnx", precision="int8", overwrite=True)
     assert (tmp_path / "m.onnx").read_text() == "the previous export" and len(list(tmp_path.iterdir())) == 2
 
 
@@ -118,3 +119,21 @@ def test_the_modern_recipes_layers_export(tmp_path, crops):
         tmp_path / "m.safetensors", stages=4, last_stride=1, pooling="gem", neck=True, size=75
     )
     assert export(source, tmp_path / "m.onnx", precision="int8", crops=crops).mean >= 0.99
+
+
+def test_labels_give_the_change_in_map_and_guard_int8(vreid, vehicles, tmp_path, monkeypatch):
+    command = ["export", "-o", "m.onnx", "--precision", "int8", "--calibration"]
+    assert "not measured" in vreid("export", "-o", "plain.onnx", "--calibration", vehicles / "000").err
+    assert "change in mAP: +0.0 points on 12 queries" in vreid(*command[:3], "--calibration", vehicles).err
+    (tmp_path / "m.onnx").unlink()
+
+    class Forgetful(OnnxBackend):
+        def run(self, batch, alone=True):
+            vectors = super().run(batch, alone)[:, :2]
+            return np.pad(vectors / np.linalg.norm(vectors, axis=1, keepdims=True), ((0, 0), (0, 510)))
+
+    monkeypatch.setattr(convert, "OnnxBackend", Forgetful)
+    monkeypatch.setattr(convert, "required_cosine", lambda precision: -1)
+    assert "INT8 changes mAP by -" in vreid(*command, vehicles, status=1).err
+    assert not (tmp_path / "m.onnx").exists()
+    assert "change in mAP: -" in vreid(*command, vehicles, "--allow-loss").err

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from vreid_infer import Gallery, evaluate
+from vreid_infer import Gallery, evaluate, read_dataset
 from vreid_infer.models.calibration import Calibration
 
 
@@ -40,3 +40,18 @@ def test_a_filter_shrinks_the_gallery_that_counts(calibration):
 def test_too_little_data_is_refused():
     with pytest.raises(ValueError, match="Label more"):
         Calibration.fit(np.ones(99, int), 0.01)
+
+
+def test_a_small_set_errs_towards_too_few_false_matches(real_data, embedder):
+    data = read_dataset(real_data / "twocam")
+    query, gallery = (
+        embedder.embed(s.path for s in sorted(side, key=lambda s: s.vehicle))
+        for side in (data.query, data.gallery)
+    )
+    rng, rates = np.random.default_rng(5), []
+    for _ in range(200):
+        known, others = np.split(rng.permutation(len(query)), [40])
+        fitted = Calibration.fit(evaluate(query[known], gallery[known], known, known).wrong, 0.02)
+        scores = query[others] @ gallery[others].T - 2 * np.eye(len(others))
+        rates.append((scores.max(1) >= fitted.threshold(len(others) - 1)).mean())
+    assert 0.004 < np.mean(rates) < 0.02

@@ -79,3 +79,20 @@ def test_published_figures(real_data):
     )
     assert (mean.mAP, trapezoid.mAP) == pytest.approx((0.217137, 0.178), abs=1e-6)
     assert [mean.rank(k) for k in (1, 5, 10)] == pytest.approx([0.14, 0.36, 0.48])
+
+
+def test_ids_that_numpy_would_round_stay_apart():
+    ids = [2**63 + 1, 2**63 + 2, 5]
+    swapped = np.eye(3)[[1, 0, 2]]
+    assert evaluate(np.eye(3), swapped, ids, np.array(ids, np.uint64)).rank(1) == pytest.approx(1 / 3)
+    assert evaluate(np.eye(3), swapped, [1, 2, 3], [1.0, 2.0, 3.0]).rank(1) == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [[1, None], [1, np.nan], ["1", ""], [1, "1"], [1, 2.0**60], np.array([1, 2**25], np.float32)],
+    ids=str,
+)
+def test_ids_that_could_merge_vehicles_are_refused(ids):
+    with pytest.raises(ValueError, match=r"expected (exact )?ids"):
+        evaluate(np.eye(2), np.eye(2), ids, ids)

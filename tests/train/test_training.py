@@ -1,6 +1,8 @@
+import shutil
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from tests.helpers import TINY, TINY_FLAGS, tiny_checkpoint
 from vreid_infer import Embedder
 from vreid_infer.cli.entry import main
 from vreid_infer.datasets.layouts import read_dataset
-from vreid_infer.train import losses
+from vreid_infer.train import loop, losses
 from vreid_infer.train.loop import train
 from vreid_infer.train.models.checkpoint import load_checkpoint
 from vreid_infer.train.recipes import RECIPES, resolve
@@ -177,3 +179,57 @@ def test_two_processes_share_the_work_and_end_alike(vehicles, tmp_path, monkeypa
     )
     assert not set(labels0.tolist()) & set(labels1.tolist()) and torch.equal(weights0, weights1)
     assert [info(tmp_path / "run").provenance[key] for key in ("processes", "steps")] == [2, 4]
+
+
+@pytest.fixture
+def own_copy(vehicles, tmp_path):
+    """A copy of the folder, and its data as training divides it."""
+    folder = shutil.copytree(vehicles, tmp_path / "cars")
+    return folder, read_dataset(folder).for_training()
+
+
+@pytest.mark.parametrize("when", ["before", "during"])
+def test_corrupt_images_are_named_and_skipped(own_copy, tmp_path, capsys, monkeypatch, when):
+    folder, data = own_copy
+    broken = data.train[0].path, data.gallery[0].path
+
+    def corrupt(*arguments):
+        for path in broken:
+            path.write_bytes(b"junk")
+        return 1.0
+
+    corrupt() if when == "before" else monkeypatch.setattr(loop, "rate_factor", corrupt)
+    history = run(folder, tmp_path / "run", epochs=4)
+    err = capsys.readouterr().err
+    assert all(f"skipped, unreadable: {path}" in err for path in broken) and len(history.validations) == 1
+
+
+def test_a_split_that_cannot_be_scored_is_refused_before_training(vreid, crops, monkeypatch):
+    monkeypatch.delattr(loop, "Learner")
+    splits = ["query", "gallery", "train", "train"]
+    rows = [f"{crop},{n},,{splits[n % 4]}" for n, crop in enumerate(crops)]
+    Path("list.csv").write_text("\n".join(["path,id,camera,split", *rows]))
+    assert "could not be validated" in vreid("train", "list.csv", *TINY_FLAGS, "--out", "run", status=1).err
+
+
+def test_vehicles_that_each_have_one_camera_can_still_validate(crops, tmp_path):
+    rows = [f"{crop},{crop.parent.name},camera {crop.parent.name}" for crop in crops]
+    (tmp_path / "list.csv").write_text("\n".join(["path,id,camera", *rows]))
+    assert run(tmp_path / "list.csv", tmp_path / "run", max_steps=1).validations
+
+
+def test_a_failing_validation_costs_no_work(vehicles, tmp_path, monkeypatch):
+    unbroken = run(vehicles, tmp_path / "unbroken", validate_every=1)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(loop, "validate", lambda *arguments: 1 / 0)
+        run(vehicles, tmp_path / "run", validate_every=1)
+    assert info(tmp_path / "run").provenance["steps"] == 4
+    assert run(vehicles, tmp_path / "run", options={"resume": True}, validate_every=1) == unbroken
+
+
+def test_a_disk_that_goes_away_costs_no_work(own_copy, tmp_path, monkeypatch):
+    folder, _ = own_copy
+    with monkeypatch.context() as patch, pytest.raises(ValueError, match="--resume"):
+        patch.setattr(loop, "rate_factor", lambda *arguments: folder.rename(tmp_path / "away") and 1.0)
+        run(folder, tmp_path / "run")
+    assert (tmp_path / "run/resume.safetensors").exists()

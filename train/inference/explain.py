@@ -1,5 +1,6 @@
 """Pictures of what a model attends to, its rectified view and its local correspondences."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from vreid_infer.embedder import Embedder
+from vreid_infer.models.calibration import Calibration
 from vreid_infer.models.named import model_file
 from vreid_infer.pixels.images import ImageInput
 from vreid_infer.support.arrays import Pixels
@@ -18,13 +21,16 @@ from vreid_infer.train.models.perspective import warp
 
 ATTENTION_VIEWS = ("shallow attention", "deep attention", "local mask", "CTL gate")
 MAX_LINES = 15
+UNCALIBRATED_THRESHOLD = 0.75  # a cosine that 1 in 500 of the bundled model's wrong validation pairs reaches
 Array = NDArray[Any]
 
 
 def draw_explanation(model: PathLike, images: Sequence[ImageInput], out: PathLike) -> None:
     """Write a PNG with a row of views for each of one or two images, and for two their correspondences."""
-    check_output(out, ".png")
-    pixels, vectors, views = read_views(model_file(model), images)
+    check_output(out, ".png", [image for image in images if isinstance(image, (str, os.PathLike))])
+    embedder = Embedder(model, device="cpu")
+    vectors = embedder.embed(images)
+    pixels, views = read_views(model_file(model), embedder.info, images)
     panels: list[tuple[str, Pixels, Array | None]] = [("model input", pixels, None)]
     if "homography" in views:  # LFASM's maps line up with the rectified view
         pixels = rectify(pixels, views["homography"])
@@ -46,12 +52,11 @@ def draw_explanation(model: PathLike, images: Sequence[ImageInput], out: PathLik
             )
     if pair:
         axes = figure.add_subplot(grid[2, :])
-        _draw_panel(
-            axes, f"local correspondences (cosine {vectors[0] @ vectors[1]:.2f})", np.hstack(list(pixels))
-        )
+        title, style = _verdict(float(vectors[0] @ vectors[1]), embedder.info.calibration)
+        _draw_panel(axes, title, np.hstack(list(pixels)))
         size = pixels.shape[1]
-        for (x, y), (u, v) in correspondences(views["descriptors"]) * size - 0.5:
-            axes.plot([x, u + size], [y, v], "o-", linewidth=1, markersize=3)
+        for (x, y), (u, v) in correspondences(views["descriptors"]) * size - 0.5 if style else ():
+            axes.plot([x, u + size], [y, v], style, linewidth=1, markersize=3)
     with atomic_path(out) as temporary:
         figure.savefig(temporary, dpi=80)
 
@@ -78,6 +83,16 @@ def correspondences(maps: Array) -> Array:
     strength = similarity[first, second] * np.sqrt(sizes[0, first] * sizes[1, second])
     rows, columns = np.divmod(np.stack([first, second], 1)[np.argsort(-strength)[:MAX_LINES]], width - 2)
     return np.stack([(columns + 1.5) / width, (rows + 1.5) / height], 2)
+
+
+def _verdict(cosine: float, calibration: Calibration | None) -> tuple[str, str]:
+    """A title for the pair, and the style of its lines. Any two vehicles have wheels and lamps in common."""
+    threshold = calibration.threshold(1) if calibration else UNCALIBRATED_THRESHOLD
+    if cosine < threshold:
+        return f"no match (cosine {cosine:.2f}, below {threshold:.2f}), so no correspondences are drawn", ""
+    if calibration:
+        return f"local correspondences (cosine {cosine:.2f}, a match from {threshold:.2f})", "o-"
+    return f"similar parts (cosine {cosine:.2f}); uncalibrated, so no proof of one vehicle", ":"
 
 
 def _draw_panel(axes: Axes, title: str, image: Pixels, heat: Array | None = None) -> None:

@@ -9,28 +9,25 @@ import torch
 from numpy.typing import NDArray
 
 from vreid_infer.backends.onnx_file import OnnxFile, as_input
-from vreid_infer.embedder import Embedder
 from vreid_infer.models.formats import ONNX, format_of
-from vreid_infer.models.record import INPUT, VIEW_PREFIX
+from vreid_infer.models.record import INPUT, VIEW_PREFIX, ModelInfo
 from vreid_infer.pixels.images import ImageInput
 from vreid_infer.pixels.preprocess import prepare_batch
-from vreid_infer.support.arrays import Pixels, Vectors
+from vreid_infer.support.arrays import Pixels
 from vreid_infer.support.errors import InputError
 from vreid_infer.train.models.checkpoint import load_checkpoint
 
 Arrays = dict[str, NDArray[Any]]
 
 
-def read_views(model: Path, images: Sequence[ImageInput]) -> tuple[Pixels, Vectors, Arrays]:
-    """For N images: the model's (N, H, W, 3) RGB input, its (N, D) vectors, and its views by name."""
-    embedder = Embedder(model, device="cpu")
-    vectors = embedder.embed(images)
-    pixels = prepare_batch(images, embedder.info)
+def read_views(model: Path, info: ModelInfo, images: Sequence[ImageInput]) -> tuple[Pixels, Arrays]:
+    """For N images: the (N, H, W, 3) RGB input of the model that `info` describes, and its views by name."""
+    pixels = prepare_batch(images, info)
     if format_of(model) is ONNX:
-        return pixels, vectors, _views_in_graph(model, as_input(pixels, embedder.info))
+        return pixels, _views_in_graph(model, as_input(pixels, info))
     with torch.no_grad():
         _, views = load_checkpoint(model).analyse(torch.from_numpy(pixels))
-    return pixels, vectors, {name: view.numpy() for name, view in views.items()}
+    return pixels, {name: view.numpy() for name, view in views.items()}
 
 
 def _views_in_graph(model: Path, fed: NDArray[Any]) -> Arrays:

@@ -28,7 +28,14 @@ def create_network(design: Architecture, pretrained: bool = False) -> Network:
 
 def save_checkpoint(network: Network, path: PathLike, provenance: dict[str, Any] | None = None) -> ModelInfo:
     """Write the weights with their record, atomically, and return that record."""
-    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in network.state_dict().items()}
+    info = record_of(network, provenance)
+    write_file(path, safetensors.torch.save(_tensors_of(network), info.to_metadata()))
+    return info
+
+
+def record_of(network: Network, provenance: dict[str, Any] | None = None) -> ModelInfo:
+    """A network's record, with the fingerprint of the weights that it has now."""
+    tensors = _tensors_of(network)
     info = network.info
     feeding = info.size, info.retinex and asdict(info.retinex), info.resize, info.mean, info.std
     digest = hashlib.sha256(json.dumps(feeding).encode())
@@ -37,7 +44,6 @@ def save_checkpoint(network: Network, path: PathLike, provenance: dict[str, Any]
     info = replace(info, fingerprint=digest.hexdigest()[:16], provenance=provenance or info.provenance)
     if info.fingerprint != network.info.fingerprint:  # a calibration holds for its own weights only
         info = replace(info, calibration=None)
-    write_file(path, safetensors.torch.save(tensors, info.to_metadata()))
     return info
 
 
@@ -60,6 +66,10 @@ def load_checkpoint(path: PathLike) -> Network:
         reason = " ".join(str(error).split())[:300]
         raise InputError(f"{path}: the weights do not fit the model record ({reason})") from error
     return network.eval()
+
+
+def _tensors_of(network: Network) -> dict[str, torch.Tensor]:
+    return {name: tensor.detach().cpu().contiguous() for name, tensor in network.state_dict().items()}
 
 
 def _build(info: ModelInfo, pretrained: bool) -> Network:

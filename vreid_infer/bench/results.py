@@ -9,6 +9,8 @@ from vreid_infer.bench.variants import Variant
 
 FORMAT_VERSION = 1
 CALLS_FOR_P99 = 100
+DRAWN = "drawn vehicles"
+UNPROVEN = "INT8 was calibrated on drawings, so it is timed but not recommended. Pass --data with your crops."
 
 
 @dataclass(frozen=True)
@@ -63,10 +65,14 @@ class Report:
 
     @property
     def best(self) -> Result | None:
-        """The result with the most images a second that agrees with FP32 and keeps p95 in the budget."""
+        """The result with the most images a second that agrees with FP32 and keeps p95 in the budget.
+
+        INT8 that was calibrated on drawings is never the best: its agreement says nothing of real crops.
+        """
         fit = (
             result
             for result in self.results
+            if not self._is_unproven(result)
             if result.agreement is None or result.agreement.passes
             if self.budget_ms is None or result.latency_ms.p95 <= self.budget_ms
         )
@@ -106,15 +112,19 @@ class Report:
                 else []
             ),
             *(f"Skipped {variant}: {reason}" for variant, reason in self.skipped.items()),
+            *([UNPROVEN] if any(map(self._is_unproven, self.results)) else []),
             *self._verdict(),
         ]
+
+    def _is_unproven(self, result: Result) -> bool:
+        return self.inputs == DRAWN and result.variant.precision == "int8" and result.export is not None
 
     def _verdict(self) -> list[str]:
         within = "" if self.budget_ms is None else f" with p95 within {self.budget_ms:g} ms"
         if not (best := self.best):
             quickest = min(self.results, key=lambda result: result.latency_ms.p95)
             return [
-                f"No setting agrees with FP32{within}. The quickest is {quickest}: "
+                f"No setting is known to agree with FP32{within}. The quickest is {quickest}: "
                 f"p95 {quickest.latency_ms.p95:.2f} ms."
             ]
         speed = f"{best.images_per_second:,.0f} images/s, p95 {best.latency_ms.p95:.2f} ms"

@@ -9,7 +9,7 @@ from vreid_infer.backends.loading import open_backend, read_info
 from vreid_infer.backends.pipeline import embed_all
 from vreid_infer.backends.protocol import Backend
 from vreid_infer.bench.fresh import measure_footprint
-from vreid_infer.bench.results import Agreement, Report
+from vreid_infer.bench.results import DRAWN, Agreement, Report
 from vreid_infer.bench.served import Served, time_settings
 from vreid_infer.bench.variants import Variant, VariantExporter, list_variants
 from vreid_infer.bench.workload import Workload, fill_gallery, workload_for
@@ -111,7 +111,7 @@ def bench(
     return Report(
         model={"name": name or "bundled", **described},
         machine=describe_machine(),
-        inputs="your crops" if crops else "drawn vehicles",
+        inputs="your crops" if crops else DRAWN,
         gallery_size=gallery_size,
         results=results,
         skipped=skipped,

@@ -8,11 +8,12 @@ from typing import Any
 
 from vreid_infer.cli.inputs import labels_if_any, typical_crops
 from vreid_infer.cli.options import positive
-from vreid_infer.cli.printing import printable, tell
+from vreid_infer.cli.printing import tell
 from vreid_infer.models.engine_file import companion_of
 from vreid_infer.models.formats import BACKENDS
 from vreid_infer.models.record import PRECISIONS
 from vreid_infer.support.files import check_output, write_file
+from vreid_infer.support.text import printable
 
 
 def add_options(parser: ArgumentParser) -> None:

@@ -1,68 +1,94 @@
 """`vreid calibrate`."""
 
 import json
+import math
 from argparse import ArgumentParser, Namespace
 from functools import partial
 from pathlib import Path
 
+from vreid_infer.backends.loading import read_info
 from vreid_infer.cli.inputs import embed_files
 from vreid_infer.cli.options import add_data_options, add_model_options, open_embedder, positive
 from vreid_infer.cli.printing import tell
 from vreid_infer.datasets.layouts import read_dataset
+from vreid_infer.datasets.trained_on import held_out
 from vreid_infer.models.calibration import Calibration
 from vreid_infer.models.formats import format_of
 from vreid_infer.models.named import model_file
 from vreid_infer.retrieval.gallery import Gallery
-from vreid_infer.retrieval.metrics import Metrics
-from vreid_infer.support.files import check_output
+from vreid_infer.support.errors import InputError, RunError
+from vreid_infer.support.files import check_output, is_among
+
+CURES = "accept a higher rate, filter searches, or train a model"
 
 
 def add_options(parser: ArgumentParser) -> None:
     add_model_options(parser)
-    add_data_options(parser)
+    add_data_options(parser, required=False)
     parser.add_argument(
         "--false-match-rate", type=float, default=0.01, metavar="RATE", help="of a search (default: 0.01)"
     )
     parser.add_argument("--gallery", type=Path, help="store the result in this gallery")
     parser.add_argument("-o", "--out", type=Path, metavar="MODEL", help="store it in a copy of the model")
     parser.add_argument(
-        "--gallery-size", type=positive, metavar="N", help="to report for (default: the gallery's)"
+        "--gallery-size", type=positive, metavar="N", help="that searches cover (default: the gallery's)"
     )
+    parser.add_argument("--clear", action="store_true", help="remove the calibration; takes no data")
+    parser.add_argument("--overwrite", action="store_true", help="let -o replace its source or another model")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def run(args: Namespace) -> None:
     """Find the score that keeps false matches to a chosen rate, so that search can say "no match"."""
-    model = model_file(args.model)
+    if args.clear == bool(args.data) or (args.clear and not (args.gallery or args.out)):
+        raise InputError("expected labelled images to calibrate on, or else --clear with --gallery or -o")
+    if args.gallery and not args.gallery.is_file():
+        raise FileNotFoundError(f"{args.gallery}: no such gallery. Create it with `vreid index`.")
     if args.out:
-        check_output(args.out, format_of(model).suffix)
-    data = read_dataset(args.data, args.subset).for_evaluation()
+        _check_copy(args)
+    if args.clear:
+        _store(args, None)
+        tell("the calibration is removed")
+    else:
+        _calibrate(args)
+
+
+def _check_copy(args: Namespace) -> None:
+    from vreid_infer.export.stored_record import require_replaceable, would_replace
+
+    model = model_file(args.model)
+    check_output(args.out, format_of(model).suffix)
+    if not args.overwrite:
+        if is_among(args.out, [model]):
+            raise would_replace(args.out, "the model that is being read")
+        require_replaceable(args.out, read_info(model), recalibrating=True)
+
+
+def _calibrate(args: Namespace) -> None:
+    data = read_dataset(args.data, args.subset)
     embedder = open_embedder(args)
+    data = held_out(data, embedder.info)
+    size = args.gallery_size
     if args.gallery:
-        if not args.gallery.is_file():
-            raise FileNotFoundError(f"{args.gallery}: no such gallery. Create it with `vreid index`.")
-        Gallery(args.gallery, embedder.info).close()  # another model's is refused before the work
+        with Gallery(args.gallery, embedder.info) as gallery:  # another model's is refused before the work
+            size = size or len(gallery)
 
     metrics = data.score(partial(embed_files, embedder))
     calibration = Calibration.fit(metrics.wrong, args.false_match_rate)
-
-    size = len(metrics.cmc)
-    if args.out:
-        from vreid_infer.export.calibrated_copy import copy_with_calibration
-
-        copy_with_calibration(model, args.out, calibration)
-    if args.gallery:
-        with Gallery(args.gallery, embedder.info) as gallery:
-            gallery.calibrate(calibration)
-            size = len(gallery)
-    _report(args, calibration, metrics, args.gallery_size or size)
-
-
-def _report(args: Namespace, calibration: Calibration, metrics: Metrics, size: int) -> None:
+    size = len(metrics.cmc) if size is None else size
     threshold = calibration.threshold(size)
+    first_bin_above = math.ceil((threshold + 1) / 2 * len(metrics.right))
+    true_pairs = float(metrics.right[first_bin_above:].sum() / metrics.right.sum())
+    is_for_storing = args.out or args.gallery
+    if is_for_storing and not true_pairs:
+        raise RunError(
+            f"no true pair reaches the threshold of {threshold:.3f} that {size:,} items need, so no search "
+            f"would find a match, and nothing was stored. To cure it, {CURES}; --gallery-size says how many "
+            "items a filtered search covers."
+        )
+
+    _store(args, calibration)
     extrapolated = calibration.extrapolates(size)
-    threshold_bin = int((threshold + 1) / 2 * len(metrics.right))
-    true_pairs = float(metrics.right[threshold_bin:].sum() / metrics.right.sum())
     if args.json:
         figures = {
             "threshold": threshold,
@@ -75,8 +101,17 @@ def _report(args: Namespace, calibration: Calibration, metrics: Metrics, size: i
     print(f"threshold {threshold:.3f} for {args.false_match_rate:.2%} false matches among {size:,} items")
     print(f"{true_pairs:.1%} of the true pairs reach it")
     if true_pairs < 0.5:
-        print("so most vehicles will be missed: accept a higher rate, filter searches, or train a model")
+        print(f"so most vehicles will be missed: {CURES}")
     if extrapolated:
         print(f"extrapolated: {metrics.wrong.sum():,} wrong pairs are too few to measure so rare a score")
-    if not args.out and not args.gallery:
-        tell("not stored: pass --gallery or -o")
+    tell("stored; --clear removes it" if is_for_storing else "not stored: pass --gallery or -o")
+
+
+def _store(args: Namespace, calibration: Calibration | None) -> None:
+    if args.out:
+        from vreid_infer.export.stored_record import copy_with_calibration
+
+        copy_with_calibration(model_file(args.model), args.out, calibration)
+    if args.gallery:
+        with Gallery(args.gallery) as gallery:
+            gallery.calibrate(calibration)

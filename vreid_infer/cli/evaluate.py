@@ -7,7 +7,9 @@ from pathlib import Path
 
 from vreid_infer.cli.inputs import embed_files
 from vreid_infer.cli.options import add_data_options, add_model_options, open_embedder
+from vreid_infer.cli.printing import tell
 from vreid_infer.datasets.layouts import read_dataset
+from vreid_infer.datasets.trained_on import held_out
 from vreid_infer.retrieval.metrics import Metrics
 from vreid_infer.support.files import check_output
 
@@ -31,20 +33,27 @@ def run(args: Namespace) -> None:
     """Measure mAP and Rank-k on labelled images."""
     if args.html:
         check_output(args.html, ".html")
-    data = read_dataset(args.data, args.subset).for_evaluation()
+    data = read_dataset(args.data, args.subset)
     embedder = open_embedder(args)
+    data = held_out(data, embedder.info)
     query, gallery = data.embed(partial(embed_files, embedder))
     metrics = data.evaluate(query, gallery, args.ap, args.rerank)
 
     protocol = f"{data.protocol}; re-ranked" if args.rerank else data.protocol
     lines = _lines(metrics, protocol)
-    print(json.dumps(_figures(metrics, protocol)) if args.json else "\n".join(lines))
+    cautions = [f"Caution: {caution}" for caution in data.cautions]
+    if args.json:
+        print(json.dumps({**_figures(metrics, protocol), "cautions": data.cautions}))
+        for caution in cautions:
+            tell(caution)
+    else:
+        print("\n".join([*lines, *cautions]))
     if args.html:
         from vreid_infer.reports.page import write_page
         from vreid_infer.reports.rankings import evaluation_rankings
 
         rankings = evaluation_rankings(data, query, gallery, args.rerank)
-        notes = [*lines, "The worst queries come first."]
+        notes = [*lines, *cautions, "The worst queries come first."]
         write_page(args.html, f"Evaluation of {args.data.name}", notes, rankings, metrics)
 
 

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 
-from vreid_infer.cli.inputs import typical_crops
+from vreid_infer.cli.inputs import labels_if_any, typical_crops
 from vreid_infer.cli.options import positive
 from vreid_infer.cli.printing import tell
 from vreid_infer.models.named import BUNDLED_MODEL
@@ -24,7 +24,10 @@ def add_options(parser: ArgumentParser) -> None:
         "--precision", choices=PRECISIONS, help="default: fp16 for TensorRT and Triton, else fp32"
     )
     parser.add_argument(
-        "--calibration", type=Path, metavar="DATA", help="crops to calibrate INT8 and to check on"
+        "--calibration",
+        type=Path,
+        metavar="DATA",
+        help="crops to calibrate INT8 and to check on; with labels, for mAP too",
     )
     parser.add_argument("--plugin", action="store_true", help="run LFASM's warp in the TensorRT plugin")
     parser.add_argument("--graph-retinex", action=BooleanOptionalAction, help="default: on for GPU targets")
@@ -32,13 +35,16 @@ def add_options(parser: ArgumentParser) -> None:
         "--max-batch", type=positive, help="of an engine or host (default: 64, less above size 256)"
     )
     parser.add_argument("--device", default="auto", help="cuda:N, the GPU to build an engine on")
+    parser.add_argument("--allow-loss", action="store_true", help="keep INT8 even if it loses mAP")
+    parser.add_argument("--overwrite", action="store_true", help="replace another model at OUT")
 
 
 def run(args: Namespace) -> None:
     """Convert a model to ONNX, an engine or a host's folder, and keep the result if it agrees."""
     from vreid_infer.export.convert import export
 
-    crops = typical_crops(args.calibration, None) if args.calibration else []
+    labelled = labels_if_any(args.calibration) if args.calibration else None
+    crops = typical_crops(args.calibration, labelled) if args.calibration else []
     parity = export(
         args.source,
         args.out,
@@ -49,7 +55,14 @@ def run(args: Namespace) -> None:
         graph_retinex=args.graph_retinex,
         max_batch=args.max_batch,
         device=args.device,
+        labelled=labelled,
+        allow_loss=args.allow_loss,
+        overwrite=args.overwrite,
     )
     checked_on = f"{parity.crops} {'crops' if crops else 'drawn vehicles'}"
     cosines = f"mean {parity.mean:.5f}, worst {parity.worst:.5f}"
     tell(f"wrote {args.out}; cosine to the source on {checked_on}: {cosines}")
+    if parity.accuracy:
+        tell(f"change in mAP: {parity.accuracy}")
+    elif crops:
+        tell("mAP was not measured: that needs vehicles' ids, and two images of each")

@@ -28,6 +28,8 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--gem-power", type=float, metavar="P", help="for a checkpoint (default: its own, or 3)"
     )
+    parser.add_argument("--output", metavar="NAME", help="which of an ONNX model's outputs is the embedding")
+    parser.add_argument("--overwrite", action="store_true", help="replace another model at OUT")
     group = parser.add_argument_group("an ONNX model's input, instead of a preset or on top of one")
     group.add_argument("--mean", type=_triple, metavar="X[,X,X]", help="subtracted from pixels of 0 to 255")
     group.add_argument("--std", type=_triple, metavar="X[,X,X]", help="what they are then divided by")
@@ -55,12 +57,13 @@ def _import_graph(args: Namespace, feeding: dict[str, Any]) -> ModelInfo:
     from vreid_infer.export.importers.foreign_onnx import import_onnx
 
     preset = PRESETS.get(args.preset, Convention())
-    return import_onnx(args.file, args.out, replace(preset, size=args.size or preset.size, **feeding))
+    convention = replace(preset, size=args.size or preset.size, **feeding)
+    return import_onnx(args.file, args.out, convention, args.output, args.overwrite)
 
 
 def _import_checkpoint(args: Namespace, feeding: dict[str, Any]) -> ModelInfo:
     is_oblong = args.size and args.size[0] != args.size[1]
-    if args.preset != "fastreid" or feeding or is_oblong:
+    if args.preset != "fastreid" or feeding or args.output or is_oblong:
         raise InputError(
             f"{args.file}: a checkpoint takes only --from fastreid, a square --size and --gem-power. "
             "Export any other model to ONNX first."
@@ -69,7 +72,7 @@ def _import_checkpoint(args: Namespace, feeding: dict[str, Any]) -> ModelInfo:
     from vreid_infer.export.importers.fastreid import SIZE, import_fastreid
 
     side = args.size[0] if args.size else SIZE
-    return import_fastreid(args.file, args.out, side, args.gem_power)
+    return import_fastreid(args.file, args.out, side, args.gem_power, args.overwrite)
 
 
 def _size(text: str) -> tuple[int, int]:

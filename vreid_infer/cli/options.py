@@ -22,10 +22,13 @@ def open_embedder(args: Namespace) -> Embedder:
     return Embedder(args.model, args.device, args.threads)
 
 
-def add_data_options(parser: ArgumentParser) -> None:
+def add_data_options(parser: ArgumentParser, required: bool = True) -> None:
     """Add the argument that names labelled images, and --subset."""
     parser.add_argument(
-        "data", type=Path, help="a manifest, a public benchmark or a folder of vehicle folders"
+        "data",
+        type=Path,
+        nargs=None if required else "?",
+        help="a manifest, a public benchmark or a folder of vehicle folders",
     )
     parser.add_argument("--subset", help="a public benchmark's test set, such as 1600, large or VD2-medium")
 

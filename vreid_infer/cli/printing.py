@@ -10,14 +10,10 @@ from typing import Any
 
 from vreid_infer.ingest.counts import Progress
 from vreid_infer.retrieval.hits import Hits
+from vreid_infer.support.text import printable
 from vreid_infer.support.times import format_time
 
 PROGRESS_FROM = 500  # images
-
-
-def printable(text: str) -> str:
-    """The text with its control characters escaped, so that a file name cannot drive the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def tell(message: str) -> None:

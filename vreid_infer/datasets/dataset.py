@@ -123,12 +123,16 @@ class Dataset:
             validation = _first_images_as_queries(replace(sample, camera=None) for sample in unseen)
         return replace(validation, train=[sample for sample in train if sample.vehicle not in held_out])
 
+    def with_queries(self) -> "Dataset":
+        """The data set itself if it names queries. Otherwise each vehicle's first image becomes one."""
+        return self if self.query else _first_images_as_queries(self.unsplit)
+
     def for_evaluation(self) -> "Dataset":
         """The data set with queries and a gallery, ready for `score`.
 
         If none are named, each vehicle's first image is its query. A missing file is an error.
         """
-        data = self if self.query else _first_images_as_queries(self.unsplit)
+        data = self.with_queries()
         if not data.query:
             raise InputError(
                 "nothing to evaluate: expected query and gallery rows, or unsplit data in which "

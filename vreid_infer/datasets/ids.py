@@ -2,7 +2,7 @@
 
 import re
 
-_NO_VALUE = re.compile(r"|nan|#?n/a|<na>|null|none|-+|\?+", re.IGNORECASE)
+_NO_VALUE = re.compile(r"|nan|nat|#?n/a|<na>|null|none|-+|\?+", re.IGNORECASE)
 _NO_VEHICLE = re.compile(r"na|-1(\.0)?|unknown|unlabell?ed|unsorted|junk|#[a-z/0]+[!?]", re.IGNORECASE)
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 

@@ -18,6 +18,8 @@ from vreid_infer.support.arrays import Pixels
 from vreid_infer.support.errors import InputError
 
 MAX_FAILED_READS = 100  # in a row
+# PyAV before 19, which Python 3.10 is held to, otherwise refuses a video whose title is not UTF-8.
+ANY_TITLE: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 class Frame(NamedTuple):
@@ -97,7 +99,7 @@ class Recording:
         """Yield the frames that can be decoded. One that cannot is left out, and so is its number."""
         place = -1
         with self._opened() as stream:
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             for decoded in self._decoded(stream, timeline):
                 # A decoder gives frames in order, so counting them is exact until it drops one.
                 place += 1
@@ -126,7 +128,7 @@ class Recording:
     def _opened(self) -> Iterator[Any]:
         try:
             # A playlist could otherwise lead it to other hosts.
-            container = av.open(self.path, options={"protocol_whitelist": "file"})
+            container = av.open(self.path, options={"protocol_whitelist": "file"}, **ANY_TITLE)
         except av.FFmpegError as error:
             if isinstance(error, (FileNotFoundError, PermissionError)):
                 raise

@@ -87,7 +87,7 @@ def _find_columns(file: Path, lines: Iterator[str]) -> tuple[Columns, int, Itera
     unknown: list[tuple[int, str]] = []
     for number, line in enumerate(lines, 1):
         cells = cells_of(line)
-        if columns := columns_named(cells):
+        if columns := columns_named(cells_of(line.removeprefix("#"))):
             return columns, number + 1, lines
         if count_numbers(cells) > max(2, len(list(filter(None, cells))) // 2):
             if unknown and _is_header_for(unknown[-1][1], line):

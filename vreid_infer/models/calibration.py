@@ -18,6 +18,7 @@ MIN_PAIRS = 1000
 MIN_ABOVE = 10  # pairs that must lie above a score for their share to count as measured
 POINTS = 32  # at which the distribution is kept
 TAIL_PAIRS = 100  # the highest scores, from which rarer ones are extrapolated
+MARGIN = 2  # standard errors, by which each estimate is moved to the safe side
 MAX_SCORE = 0.9999  # keeps atanh finite
 
 
@@ -59,6 +60,8 @@ class Calibration:
     def fit(cls, wrong: Indices, false_match_rate: float) -> "Calibration":
         """Calibrate on the scores of at least 1,000 pairs of different vehicles.
 
+        The fewer the pairs, the higher the threshold, so that the rate errs towards too few false matches.
+
         Args:
             wrong: `Metrics.wrong`, which counts those pairs in equal bins of their cosine from -1 to 1.
             false_match_rate: The accepted chance that a search for an absent vehicle finds a match.
@@ -79,7 +82,12 @@ class Calibration:
         highest = upper_edges[np.searchsorted(pairs_so_far, np.arange(1, TAIL_PAIRS + 1))]
         stretched = np.arctanh(highest.clip(-MAX_SCORE, MAX_SCORE))
         mean_excess = float((stretched[:-1] - stretched[-1]).mean())
-        return cls(false_match_rate, tuple((counts / pairs).tolist()), tuple(scores.tolist()), mean_excess)
+
+        most_counts = np.minimum(pairs, counts + MARGIN * np.sqrt(counts) + MARGIN**2 / 2)
+        longest_tail = mean_excess * (1 + MARGIN / math.sqrt(TAIL_PAIRS))
+        return cls(
+            false_match_rate, tuple((most_counts / pairs).tolist()), tuple(scores.tolist()), longest_tail
+        )
 
     def threshold(self, gallery_size: int) -> float:
         """The lowest cosine that counts as a match, in a search among this many items."""

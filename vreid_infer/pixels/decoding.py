@@ -38,7 +38,7 @@ def decode_file(file: IO[bytes]) -> Pixels:
             return _decode_heic(content)
         if content.startswith(JPEG_START):  # Pillow gives up on some cameras' private segments
             with suppress(ValueError):
-                return _decode_jpeg(content)
+                return _decode_jpeg(_unpadded(content))
         raise
     check_size(*image.size)
 
@@ -76,19 +76,24 @@ def check_size(width: int, height: int) -> None:
 
 def _decode_jpeg_file(image: ImageFile.ImageFile, file: IO[bytes]) -> Pixels:
     """simplejpeg gives Pillow's pixels in half the time. Pillow judges the files that it objects to."""
+    content = _unpadded(_content(file))
     if image.mode != "CMYK":
         with suppress(ValueError):
-            return _upright(_decode_jpeg(_content(file)), image)
-    return decode_image(image)
+            return _upright(_decode_jpeg(content), image)
+    return decode_image(Image.open(io.BytesIO(content), formats=["JPEG"]))
+
+
+def _unpadded(content: bytes) -> bytes:
+    """In a file that was cut short, zeros would decode as pixels. Only a few can be the picture's own."""
+    return content[: len(content.rstrip(b"\0")) + 4]
 
 
 def _decode_jpeg(content: bytes) -> Pixels:
-    """Raises `ValueError` if any pixel is missing. Many cameras leave out the end marker, or pad the file."""
+    """Raises `ValueError` if any pixel is missing. Many cameras leave out the end marker."""
     height, width, _, _ = simplejpeg.decode_jpeg_header(content)
     check_size(width, height)
-    if JPEG_END not in content[-2:]:
-        # Zeros would decode as pixels. Only the first few can be the picture's own.
-        content = content[: len(content.rstrip(b"\0")) + 4] + JPEG_END
+    if not content.endswith(JPEG_END):
+        content += JPEG_END
     try:
         return np.asarray(simplejpeg.decode_jpeg(content, strict=True))
     except ValueError as error:

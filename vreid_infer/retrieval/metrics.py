@@ -197,9 +197,7 @@ def _summarise(owners: Indices, places: Indices, items: int) -> Shares:
     return np.stack([mean, trapezoid, after[starts + sizes - 1], places[starts]])
 
 
-def _codes(
-    query: Any, gallery: Any, sizes: tuple[int, int], name: str
-) -> tuple[Indices, Indices]:
+def _codes(query: Any, gallery: Any, sizes: tuple[int, int], name: str) -> tuple[Indices, Indices]:
     """Labels of any type as integers that both sides share."""
     shapes = np.shape(query), np.shape(gallery)
     if shapes != (sizes[:1], sizes[1:]):

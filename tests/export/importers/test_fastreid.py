@@ -33,9 +33,13 @@ def test_old_and_new_files_give_one_model(theirs, tmp_path):
         f"module.{name.replace('bottleneck.0', 'bnneck')}": tensor.numpy() for name, tensor in theirs.items()
     }
     assert imported(old | {"heads.classifier.weight": np.zeros(3)}, tmp_path).fingerprint == new.fingerprint
-    assert imported(theirs, tmp_path, gem_power=3).fingerprint != new.fingerprint
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        imported(theirs, tmp_path, gem_power=3)
+    assert imported(theirs, tmp_path, gem_power=3, overwrite=True).fingerprint != new.fingerprint
     plain = imported(
-        {name: t for name, t in theirs.items() if "NL_" not in name and "pool" not in name}, tmp_path
+        {name: t for name, t in theirs.items() if "NL_" not in name and "pool" not in name},
+        tmp_path,
+        overwrite=True,
     )
     assert (
         plain.options["non_local"] == 0 and load_checkpoint(tmp_path / "ours.safetensors").pooling.power == 3

@@ -2,6 +2,7 @@ import cv2
 import numpy as np
 import onnx
 import pytest
+import torch
 from onnx import numpy_helper
 from PIL import Image
 
@@ -149,10 +150,55 @@ def test_a_graph_with_our_names_and_a_relu_after_its_pool_imports_and_quantises(
     assert export("ours.onnx", "int8.onnx", precision="int8", crops=crops).mean > 0.99
 
 
-def test_what_we_write_never_refers_to_a_second_file(vreid, crops, tmp_path):
-    onnx.save(onnx.load(foreign("whole.onnx")), "split.onnx", save_as_external_data=True, location="weights")
-    for name in "whole", "split":
-        vreid("import", f"{name}.onnx", "--from", "boxmot", "-o", f"our-{name}.onnx")
+def test_weights_in_a_second_file_are_found_beside_the_model_and_count_as_part_of_it(vreid, crops, tmp_path):
+    foreign("whole.onnx")
+    for folder, sign in ("run", 1), (".", -1):
+        model = onnx.load("whole.onnx")
+        head = next(tensor for tensor in model.graph.initializer if tensor.name == "head")
+        head.CopyFrom(numpy_helper.from_array(sign * numpy_helper.to_array(head), "head"))
+        (tmp_path / folder).mkdir(exist_ok=True)
+        onnx.save(model, f"{folder}/m.onnx", save_as_external_data=True, location="weights")
+    assert (tmp_path / "m.onnx").read_bytes() == (tmp_path / "run/m.onnx").read_bytes()
+    for source, out in ("run/m.onnx", "a.onnx"), ("m.onnx", "b.onnx"):
+        vreid("import", source, "--from", "boxmot", "-o", out)
+    (tmp_path / "run/weights").unlink()
+    assert "beside it" in vreid("import", "run/m.onnx", "--from", "boxmot", "-o", "c.onnx", status=1).err
     (tmp_path / "weights").unlink()
-    whole, split = (Embedder(f"our-{name}.onnx", "cpu").embed(crops) for name in ("whole", "split"))
-    np.testing.assert_allclose(split, whole, atol=1e-6)
+    first, second = Embedder("a.onnx", "cpu"), Embedder("b.onnx", "cpu")
+    expected = as_they_would(tmp_path / "whole.onnx", crops, FEEDS["boxmot"], (32, 64))
+    np.testing.assert_allclose(first.embed(crops), expected, atol=1e-5)
+    assert first.info.fingerprint != second.info.fingerprint
+
+
+@pytest.mark.parametrize("form", ["fp16", "channels-last", "named outputs", "unnamed outputs"])
+def test_other_forms_of_one_network_import_and_convert(vreid, crops, tmp_path, form):
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            layers = [torch.nn.Conv2d(3, 16, 3, 2), torch.nn.ReLU(), torch.nn.Conv2d(16, 16, 3)]
+            self.trunk, self.classes = torch.nn.Sequential(*layers), torch.nn.Linear(16, 5)
+            self.register_buffer("scale", torch.full((16,), 0.5))
+
+        def forward(self, x):
+            features = (
+                self.trunk(x.permute(0, 3, 1, 2) if form == "channels-last" else x).mean((2, 3)) * self.scale
+            )
+            return (self.classes(features), features) if "outputs" in form else features
+
+    net = Net().eval()
+    batch = np.stack([FEEDS["torchreid"](np.asarray(Image.open(crop)), (32, 64)) for crop in crops])
+    fed = torch.from_numpy(batch if form == "channels-last" else batch.transpose(0, 3, 1, 2)).float()
+    expected = net(fed)[1] if "outputs" in form else net(fed)
+    if form == "fp16":
+        net, fed = net.half(), fed.half()
+    names = {"named outputs": ["logits", "embedding"], "unnamed outputs": ["a", "b"]}.get(form)
+    torch.onnx.export(net, (fed[:1],), tmp_path / "theirs.onnx", output_names=names, verbose=False)
+
+    command = ["import", "theirs.onnx", "--from", "torchreid", "-o", "ours.onnx"]
+    if form == "unnamed outputs":
+        assert "--output" in vreid(*command, status=1).err
+        command += ["--output", "b"]
+    vreid(*command)
+    expected = torch.nn.functional.normalize(expected).detach().numpy()
+    assert cosines(Embedder("ours.onnx", "cpu").embed(crops), expected).min() > 0.9995
+    assert export("ours.onnx", "int8.onnx", precision="int8", crops=crops).mean > 0.99
