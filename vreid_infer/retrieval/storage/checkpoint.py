@@ -46,7 +46,7 @@ def checkpoint(gallery: str, db: Db, locks: Locks, patience: float, truncate: bo
                 f"PRAGMA wal_checkpoint({'TRUNCATE' if truncate else 'RESTART'})"
             ).fetchone()
             return not busy
-    except (OSError, sqlite3.OperationalError) as error:
+    except (OSError, sqlite3.DatabaseError) as error:
         log.debug("the log of %s was not emptied: %r", gallery, error)
         return False
 
@@ -57,22 +57,25 @@ def _wipe_gaps(gallery: str, db: Db, descriptor: int) -> None:
     When it moves rows between pages it leaves copies there, which `secure_delete` does not reach.
     """
     (pages,) = db.execute("PRAGMA page_count").fetchone()
-    if pages >= MAX_PAGES:
+    (has_pointer_maps,) = db.execute("PRAGMA auto_vacuum").fetchone()  # only if another program set it
+    if pages >= MAX_PAGES or has_pointer_maps:
         return
-    starts = {
-        (frame.page - 1) * frame.page_size
+    copied = {
+        (frame.page, frame.page_size)
         for frame in frames(gallery, length=1)
         if 1 < frame.page <= pages and frame.content[0] in HEADER_LENGTHS
     }
-    wiped = [_wipe_gap(descriptor, start) for start in sorted(starts)]
+    wiped = [_wipe_gap(descriptor, page, page_size) for page, page_size in sorted(copied)]
     if any(wiped):
         os.fsync(descriptor)
         db.execute("PRAGMA shrink_memory")  # or its cached pages would bring the copies back
 
 
-def _wipe_gap(descriptor: int, page_start: int) -> bool:
-    kind, rows, rows_start = _PAGE_HEADER.unpack(os.pread(descriptor, _PAGE_HEADER.size, page_start))
-    if kind not in HEADER_LENGTHS:  # a later frame gave the page another use
+def _wipe_gap(descriptor: int, page: int, page_size: int) -> bool:
+    page_start = (page - 1) * page_size
+    header = os.pread(descriptor, _PAGE_HEADER.size, page_start).ljust(_PAGE_HEADER.size)
+    kind, rows, rows_start = _PAGE_HEADER.unpack(header)
+    if kind not in HEADER_LENGTHS or rows_start > page_size:  # a later frame gave the page another use
         return False
     gap_start = HEADER_LENGTHS[kind] + 2 * rows
     zeros = bytes(max(0, rows_start - gap_start))
