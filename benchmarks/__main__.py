@@ -10,7 +10,7 @@ from benchmarks.options import Options
 from vreid_infer.reports.machine import describe_machine
 
 WITH_PEERS = "int8", "fastreid", "bundled", "tracker", "calls", "commands", "retinex", "gallery", "ranking"
-OTHERS = "endurance", "service", "training", "accuracy", "ablation", "gpu"
+OTHERS = "endurance", "service", "limits", "training", "accuracy", "ablation", "gpu"
 
 
 def main() -> None:

@@ -108,9 +108,10 @@ def test_a_recording_that_has_grown_is_the_same_recording(index):
     assert stored() == {"v.ts#1": ("v", 0), "v.ts#2": ("v", pytest.approx(3.9))}
 
 
-def test_tracks_from_the_first_release_keep_their_camera_and_start(index):
-    status = os.stat("a.avi")
-    stamp = f"{status.st_size}:{status.st_mtime_ns} 9:9 the gate {EIGHT} 1"
+@pytest.mark.parametrize("start", [EIGHT, None])
+def test_tracks_from_the_first_release_keep_their_camera_and_start_through_a_copy(index, start):
+    ended = round((EIGHT + 3) * 1e9)
+    stamp = f"{os.path.getsize('a.avi')}:{ended} {os.path.getsize('a.txt')}:9 the gate {start} 1"
     with Gallery("g") as gallery:
         gallery.add([1] * 512, os.path.abspath("a.avi#1"), "the gate", 0, stamps=stamp)
     assert index("a.avi").out.startswith("1 added, 1 replaced")

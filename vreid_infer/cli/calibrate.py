@@ -5,6 +5,7 @@ import math
 from argparse import ArgumentParser, Namespace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from vreid_infer.backends.loading import read_info
 from vreid_infer.cli.inputs import embed_files
@@ -16,10 +17,20 @@ from vreid_infer.models.calibration import Calibration
 from vreid_infer.models.formats import format_of
 from vreid_infer.models.named import model_file
 from vreid_infer.retrieval.gallery import Gallery
+from vreid_infer.retrieval.metrics import Metrics
 from vreid_infer.support.errors import InputError, RunError
 from vreid_infer.support.files import check_output, is_among
 
 CURES = "accept a higher rate, filter searches, or train a model"
+
+
+class _Outcome(NamedTuple):
+    """What a calibration means for searches of one size. Its fields are those of the JSON."""
+
+    threshold: float
+    gallery_size: int
+    true_pairs: float  # the share of them that reach the threshold
+    extrapolated: bool
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -76,35 +87,38 @@ def _calibrate(args: Namespace) -> None:
     metrics = data.score(partial(embed_files, embedder))
     calibration = Calibration.fit(metrics.wrong, args.false_match_rate)
     size = len(metrics.cmc) if size is None else size
+    outcome = _outcome(calibration, metrics, size)
+    is_for_storing = args.out or args.gallery
+    if is_for_storing and not outcome.true_pairs:
+        raise RunError(
+            f"no true pair reaches the threshold of {outcome.threshold:.3f} that {size:,} items need, so no "
+            f"search would find a match, and nothing was stored. To cure it, {CURES}; --gallery-size says "
+            "how many items a filtered search covers."
+        )
+    _store(args, calibration)
+    if args.json:
+        print(json.dumps(outcome._asdict()))
+    else:
+        _report(outcome, args.false_match_rate, metrics)
+        tell("stored; --clear removes it" if is_for_storing else "not stored: pass --gallery or -o")
+
+
+def _outcome(calibration: Calibration, metrics: Metrics, size: int) -> _Outcome:
     threshold = calibration.threshold(size)
     first_bin_above = math.ceil((threshold + 1) / 2 * len(metrics.right))
     true_pairs = float(metrics.right[first_bin_above:].sum() / metrics.right.sum())
-    is_for_storing = args.out or args.gallery
-    if is_for_storing and not true_pairs:
-        raise RunError(
-            f"no true pair reaches the threshold of {threshold:.3f} that {size:,} items need, so no search "
-            f"would find a match, and nothing was stored. To cure it, {CURES}; --gallery-size says how many "
-            "items a filtered search covers."
-        )
+    return _Outcome(threshold, size, true_pairs, calibration.extrapolates(size))
 
-    _store(args, calibration)
-    extrapolated = calibration.extrapolates(size)
-    if args.json:
-        figures = {
-            "threshold": threshold,
-            "gallery_size": size,
-            "true_pairs": true_pairs,
-            "extrapolated": extrapolated,
-        }
-        print(json.dumps(figures))
-        return
-    print(f"threshold {threshold:.3f} for {args.false_match_rate:.2%} false matches among {size:,} items")
-    print(f"{true_pairs:.1%} of the true pairs reach it")
-    if true_pairs < 0.5:
+
+def _report(outcome: _Outcome, rate: float, metrics: Metrics) -> None:
+    print(
+        f"threshold {outcome.threshold:.3f} for {rate:.2%} false matches among {outcome.gallery_size:,} items"
+    )
+    print(f"{outcome.true_pairs:.1%} of the true pairs reach it")
+    if outcome.true_pairs < 0.5:
         print(f"so most vehicles will be missed: {CURES}")
-    if extrapolated:
+    if outcome.extrapolated:
         print(f"extrapolated: {metrics.wrong.sum():,} wrong pairs are too few to measure so rare a score")
-    tell("stored; --clear removes it" if is_for_storing else "not stored: pass --gallery or -o")
 
 
 def _store(args: Namespace, calibration: Calibration | None) -> None:

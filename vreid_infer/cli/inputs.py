@@ -1,9 +1,10 @@
 """Finds the images that a command's arguments name, and embeds them with a progress bar."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from itertools import compress
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from vreid_infer.pixels.images import why_unreadable
 from vreid_infer.support.arrays import Vectors
 from vreid_infer.support.errors import InputError
 
+Found = TypeVar("Found", bound=Sized)
+
 log = logging.getLogger(__name__)
 
 
@@ -26,10 +29,7 @@ def captures_in(inputs: Iterable[Path]) -> dict[Path, Capture]:
     captures: dict[Path, Capture] = {}
     for path in inputs:
         is_image = path.is_file() and path.suffix.lower() not in MANIFEST_SUFFIXES
-        found = {path: Capture()} if is_image else list_captures(path)
-        if not found:
-            raise InputError(f"{path}: expected a folder with images, but found none")
-        captures |= found
+        captures |= _any(path, {path: Capture()} if is_image else list_captures(path))
     return captures
 
 
@@ -37,10 +37,7 @@ def image_files(inputs: Iterable[Path]) -> list[Path]:
     """The images that are named, or are below the folders or in the manifests that are named, each once."""
     files = []
     for path in inputs:
-        found = find_images(path) if path.is_dir() else list(captures_in([path]))
-        if not found:
-            raise InputError(f"{path}: expected a folder with images, but found none")
-        files += found
+        files += _any(path, find_images(path) if path.is_dir() else list(captures_in([path])))
     return list(dict.fromkeys(files))
 
 
@@ -85,3 +82,9 @@ def embed_named(
     if not readable.all():
         vectors = vectors[readable]
     return [str(file) for file in compress(files, readable)], vectors
+
+
+def _any(folder: Path, images: Found) -> Found:
+    if not images:
+        raise InputError(f"{folder}: expected a folder with images, but found none")
+    return images

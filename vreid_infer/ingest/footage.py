@@ -61,8 +61,13 @@ class Footage:
         """Whether an item with this stamp came from this video, or from the start of it."""
         if stamp is None or stamp.status == self.status:
             return stamp is not None
-        if stamp.digest is None:
-            return False
+        if (
+            stamp.digest is None
+        ):  # one size may be a recorder's fixed one, but both are not the same by chance
+            return (stamp.status.size, stamp.boxes) == (
+                self.status.size,
+                str(self.tracks_file.stat().st_size),
+            )
         beginning = stamp.digest, stamp.packets
         if beginning not in self._verdicts:
             self._verdicts[beginning] = self.recording.begins_with(*beginning)

@@ -10,7 +10,7 @@ DIGEST_LENGTH = 32
 _STATUS = r"(\d+):(-?\d+)"
 _IMAGE = re.compile(rf"(?:(\w+) )?{_STATUS}")
 _TRACK = re.compile(rf"video (\w+) (\d+) {_STATUS} (\S+) (\w+)")
-_TRACK_WITHOUT_DIGEST = re.compile(rf"{_STATUS} \d+:-?\d+ .* (\S+) [01]", re.DOTALL)
+_TRACK_WITHOUT_DIGEST = re.compile(rf"{_STATUS} (\d+):-?\d+ .* (\S+) [01]", re.DOTALL)
 
 
 class Status(NamedTuple):
@@ -63,13 +63,13 @@ class ImageStamp(NamedTuple):
 
 
 class TrackStamp(NamedTuple):
-    """The stamp of one track in a video. Those of release 0.1 have only a status, and perhaps a start."""
+    """The stamp of one track in a video. Those of release 0.1 have no digests, and perhaps no start."""
 
     digest: str | None  # of the video's first packets
     packets: int  # how many
     status: Status
     start: float | None  # of the video, in POSIX seconds
-    boxes: str  # a digest of those that were embedded
+    boxes: str  # a digest of those that were embedded; from release 0.1, the size of their file
 
     def __str__(self) -> str:
         return f"{self.prefix(self.digest)}{self.packets} {self.status} {self.start!r} {self.boxes}"
@@ -87,10 +87,9 @@ class TrackStamp(NamedTuple):
                 digest, packets, size, modified, start, boxes = match.groups()
                 return cls(digest, int(packets), Status(int(size), int(modified)), float(start), boxes)
             if match := _TRACK_WITHOUT_DIGEST.fullmatch(text or ""):
-                size, modified, start = match.groups()
-                return cls(
-                    None, 0, Status(int(size), int(modified)), None if start == "None" else float(start), ""
-                )
+                size, modified, boxes, given = match.groups()
+                known_start = None if given == "None" else float(given)
+                return cls(None, 0, Status(int(size), int(modified)), known_start, boxes)
         except ValueError:
             pass
         return None

@@ -47,7 +47,7 @@ def plan_video(
         counts.unchanged = len(known)
         return None
 
-    default_start = footage.status.modified - footage.timeline.duration  # and refuses tracks that do not fit
+    duration = footage.timeline.duration  # before any change, since it refuses tracks that do not fit
     original: StoredTracks = {}
     if not known:
         known, original = _under_other_paths(gallery, footage)
@@ -55,14 +55,14 @@ def plan_video(
         counts.copies = len(original)
         return None
 
-    labelled = [stored.item for stored in (known or original).values()]
-    cameras = (item.camera for item in (*labelled, *overwritten, *earlier) if item)
-    starts = (stored.stamp.start for stored in (known or original).values())
+    camera = camera or _camera_of(known or original, [*overwritten, *earlier], footage)
+    if start is None:
+        start = _start_of(known or original, footage, duration)
     current = {track for track in footage.tracks if _is_embedded(known, footage, track)}
     stale = known.keys() - footage.tracks.keys() if footage.tracks else ()  # an empty file erases nothing
     plan = VideoPlan(
-        camera=camera or next(filter(None, cameras), Path(footage.path).stem),
-        start=next(time for time in (start, *starts, default_start) if time is not None),
+        camera=camera,
+        start=start,
         to_embed=[track for track in footage.tracks if track not in current],
         to_remove=[f"{footage.path}#{track}" for track in stale],
     )
@@ -91,6 +91,19 @@ def _by_video(items: Iterable[Item]) -> dict[str, StoredTracks]:
             video, track = parts
             videos[video][track] = _Stored(item, stamp)
     return videos
+
+
+def _camera_of(known: StoredTracks, predecessors: list[Item | None], footage: Footage) -> str:
+    """That of this video's stored tracks, or of the videos that had its path before; or else its name."""
+    items = (*(stored.item for stored in known.values()), *predecessors)
+    return next((item.camera for item in items if item and item.camera), Path(footage.path).stem)
+
+
+def _start_of(known: StoredTracks, footage: Footage, duration: float) -> float:
+    """The stored one, or else the one at which it ends when its file was first seen to be modified."""
+    for _, stamp in known.values():
+        return stamp.status.modified - duration if stamp.start is None else stamp.start
+    return footage.status.modified - duration
 
 
 def _is_embedded(known: StoredTracks, footage: Footage, track: int) -> bool:
