@@ -19,7 +19,7 @@ COMMANDS = (  # and whether each embeds every file
     ("embed crops -o v.npz", True),
     ("search crops/0/0.jpg --gallery v.npz", False),
     ("eval crops", True),
-    ("calibrate crops --gallery g", True),
+    ("calibrate crops", True),  # its pairs are arbitrary, so no threshold could be stored
 )
 # Prints its own peak, which the parent could not tell from the one that it passed on.
 REPORTING = """
@@ -53,7 +53,7 @@ def run(options: Options) -> None:
         folder = options.scratch / str(count)
         for n, sample in zip(range(count), cycle(data.samples())):
             (file := folder / "crops" / str(n // 2) / f"{n}.jpg").parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(sample.path.read_bytes())
+            file.write_bytes(sample.path.read_bytes() + b"%d" % n)  # or `index` would know the repeats
         rate = network_rate(crops(data)[: options.size(192, 2)])
         print(f"\n{count:,} files; the network alone takes {count / rate:.2f} s")
         for line, embeds_all in COMMANDS:

@@ -21,7 +21,7 @@ from vreid_infer.train.models.perspective import warp
 
 ATTENTION_VIEWS = ("shallow attention", "deep attention", "local mask", "CTL gate")
 MAX_LINES = 15
-UNCALIBRATED_THRESHOLD = 0.75  # a cosine that 1 in 500 of the bundled model's wrong validation pairs reaches
+UNCALIBRATED_THRESHOLD = 0.75  # a cosine that 1 in 600 of the bundled model's wrong validation pairs reaches
 Array = NDArray[Any]
 
 

@@ -100,6 +100,17 @@ assert os.wait()[1] == 0
     assert numbers_in() == list(range(50))
 
 
+def test_closing_after_the_children_have_gone_leaves_one_whole_file():
+    run("""
+with Gallery("g") as gallery:
+    if not os.fork():
+        add(gallery, range(5))
+        crash()
+    os.wait()
+""")
+    assert os.listdir() == ["g"] and numbers_in() == list(range(5))
+
+
 @pytest.mark.parametrize("path", ["'g'", "None"])
 def test_forks_while_other_threads_write_and_search(path):
     run(f"""

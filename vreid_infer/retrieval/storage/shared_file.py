@@ -1,6 +1,7 @@
 """A gallery's file that may be written, shared among threads and processes."""
 
 import os
+import sqlite3
 import threading
 import time
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from vreid_infer.retrieval.storage.checkpoint import checkpoint
 from vreid_infer.retrieval.storage.locks import DOOR, IN_USE, INDEX_IN_USE, Locks
 from vreid_infer.retrieval.storage.log_file import log_reaches, log_size
 from vreid_infer.retrieval.storage.schema import Db, connect, create_if_blank, require_gallery
-from vreid_infer.support.errors import RunError
+from vreid_infer.support.errors import InputError, RunError
 
 EMPTY_LOG_FROM = 8 * 2**20  # bytes
 INSIST_FROM = 40 * 2**20
@@ -100,6 +101,9 @@ class SharedFile:
     def close(self) -> None:
         """Close the idle connections now, and each of the others when its transaction ends."""
         self._closed = True
+        if not self._idle and log_size(self._path):  # as when a forked child has written, and just exited
+            with suppress(OSError, sqlite3.DatabaseError, InputError, RunError):
+                self._idle.append(self._take_session())
         self.release()
         os.close(self._anchor)
 
@@ -138,7 +142,9 @@ class SharedFile:
 
     def _drop_inherited(self) -> None:
         """After a fork that Python was not told of, as in some web servers: close the parent's sessions."""
-        if self._process == os.getpid():
+        process = os.getpid()
+        if self._process == process or not self._idle:
+            self._process = process
             return
         with closing(Locks(self._path, writable=False)) as own:
             own.share(IN_USE, self._wait_seconds)  # so that closing them cannot delete the log
@@ -146,7 +152,7 @@ class SharedFile:
                 session.db.close()
                 session.index_locks.close()  # not unlocked, which would unlock them for the parent too
                 session.locks.close()
-        self._process = os.getpid()
+        self._process = process
 
     def _is_same_file(self) -> bool:
         try:
