@@ -83,6 +83,11 @@ def test_joined_files_go_on_in_time(tmp_path):
     assert seen(Recording(str(tmp_path / "v.ts"))) == [(n, n / 10, n % 40) for n in range(80)]
 
 
+def test_a_clip_that_was_trimmed_without_encoding_starts_at_its_first_shown_frame():
+    stamps = np.array([-2, 2, 0, -1, 1, 3]) / 10  # as they are stored, where the negative ones are hidden
+    assert timeline_of(stamps, np.zeros(6), stamps >= 0, None).places.tolist() == [-1, 2, 0, -1, 1, 3]
+
+
 def test_one_wild_timestamp_moves_no_frame():
     stamps = np.array(STEADY)
     stamps[[7, 30]] = 90_000, -5000

@@ -146,6 +146,12 @@ def test_a_video_that_was_cut_short_gives_what_it_has(index):
     assert out.startswith("2 added") and "a.avi#3: no frame" in err and stored()["a.avi#1"] == ("a", 0.5)
 
 
+def test_tracks_that_count_a_long_gaps_frames_are_refused(index):
+    record_video("gap.avi", [n / 10 + 3 * (n >= 15) for n in range(40)], "mjpeg")
+    Path("a.txt").write_text("1,1,0,0,30,30\n60,2,0,0,30,30\n")
+    assert "ends after 40 frames" in index("gap.avi", status=1).err
+
+
 def test_corners_without_a_header_are_not_taken_for_sizes(index):
     Path("a.txt").write_text("".join(f"{f},1,{10 * f},20,{10 * f + 100},100\n" for f in range(1, 30)))
     assert "far corner" in index("a.avi", status=1).err

@@ -75,14 +75,13 @@ class Recording:
                 times.append(math.nan if packet.pts is None else packet.pts * tick)
                 lengths.append((packet.duration or 0) * tick)
                 shown.append(not packet.is_discard)
-            promised = (stream.container.duration or 0) / av.time_base
-            promised_frames = stream.frames
+            promised = _promised_seconds(stream)
         if held is None or not any(shown):
             raise InputError(f"{self.path}: expected a video, but it has no frames")
         if len(times) == 1:
             digest.update(held)
         timeline = timeline_of(np.array(times), np.array(lengths), np.array(shown, bool), self.rate)
-        is_cut_short = promised_frames > len(times) or promised > 1.1 * timeline.duration + 0.5
+        is_cut_short = promised > timeline.duration + 2 * timeline.step
         return Contents(timeline, digest.hexdigest()[:DIGEST_LENGTH], max(1, len(times) - 1), is_cut_short)
 
     def begins_with(self, digest: str, packets: int) -> bool:
@@ -150,6 +149,16 @@ def _has_times(stream: Any) -> bool:
         ("_pipe", "jpeg", "image2")
     )
     return not is_bare or bool(stream.codec_context.framerate)
+
+
+def _promised_seconds(stream: Any) -> float:
+    """The length that the header gives, or 0. The whole file's may be that of its sound."""
+    if stream.frames and stream.average_rate:
+        return float(stream.frames / stream.average_rate)
+    if stream.duration:
+        return float(stream.duration * stream.time_base)
+    is_alone = len(stream.container.streams) == 1
+    return float((stream.container.duration or 0) / av.time_base) if is_alone else 0.0
 
 
 def _packets(stream: Any) -> Iterator[Any]:

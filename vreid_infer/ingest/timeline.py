@@ -41,7 +41,7 @@ def timeline_of(stamps: Seconds, lengths: Seconds, shown: NDArray[np.bool_], rat
     usual_length = _median_above_zero(lengths) or _median_above_zero(np.diff(np.sort(stamps))) or 1.0
     lengths = np.where(lengths > 0, lengths, usual_length)
     times = _continuous(_filled(stamps, lengths), usual_length)
-    shown = shown & (times >= times[shown.argmax()])  # earlier ones need a key frame that was cut off
+    shown = shown & (times >= times[0])  # earlier ones need a key frame that was cut off
 
     order = np.flatnonzero(shown)[np.argsort(times[shown], kind="stable")]
     numbers = np.arange(len(order))
