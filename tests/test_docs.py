@@ -90,6 +90,7 @@ def run(line, vreid):
         return program != "vreid" or build_parser().parse_args(words)
     if "--out" in words:
         shutil.rmtree(words[words.index("--out") + 1], ignore_errors=True)
+        Path("mine.onnx").unlink(missing_ok=True)  # the stand-in for that run's export
     words += [flag for name, flags in SHRINKING.items() if name in words for flag in flags]
     words += ["--size", "64"] * ("fastreid" in words and "import" in words)
     if program == "vreid" and "--ray" not in words:

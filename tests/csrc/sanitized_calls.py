@@ -88,7 +88,8 @@ def rankings():
         with vreid_infer.Gallery(threads=side(4)) as gallery:
             gallery.add(items[::-1], map(str, range(count)), cameras[::-1].tolist(), times[::-1])
             for nearest.VARIANT in native.scan_variants():
-                scores = gallery.search(queries[::-1], k, cameras=[0, 1], since=0.2).scores[::-1]
+                wanted = {"0", "1"}.intersection(gallery.cameras())
+                scores = gallery.search(queries[::-1], k, cameras=wanted, since=0.2).scores[::-1]
                 np.testing.assert_allclose(
                     scores, -np.sort(-units[0] @ units[1][passing].T)[:, :k], atol=1e-5
                 )
