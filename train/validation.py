@@ -1,4 +1,4 @@
-"""Checks a run's data before it starts, and scores the model in a way that cannot end the run."""
+"""Checks a run's data before it starts, and scores the model on the images that can be read."""
 
 import sys
 from dataclasses import replace
