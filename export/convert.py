@@ -140,16 +140,16 @@ def export(
 
 def _require_place(out: Path, form: Form, source: Path, info: ModelInfo, overwrite: bool) -> None:
     """Refuse to replace the source, or without `overwrite` another model."""
-    if not form.host:
-        if not overwrite:
-            require_replaceable(out, info)
+    settings, model = None, out
+    if form.host:
+        settings, model = hosts.files_of(form.host, out, info, is_plan=form.engine)
+        check_output(model, inputs=[source])
+    if overwrite:
         return
-    config, model = hosts.files_of(form.host, out, info, is_plan=form.engine)
-    check_output(model, inputs=[source])
-    if config.is_file() and not overwrite and info.fingerprint.encode() not in config.read_bytes():
-        raise would_replace(config, "the settings of another model")
-    if not overwrite and not config.is_file():
+    if settings is None or not settings.is_file():
         require_replaceable(model, info)
+    elif info.fingerprint.encode() not in settings.read_bytes():
+        raise would_replace(settings, "the settings of another model")
 
 
 def _lower_precision(

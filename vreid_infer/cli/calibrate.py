@@ -51,7 +51,9 @@ def add_options(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     """Find the score that keeps false matches to a chosen rate, so that search can say "no match"."""
-    if args.clear == bool(args.data) or (args.clear and not (args.gallery or args.out)):
+    is_calibrating = args.data and not args.clear
+    is_clearing = args.clear and not args.data and (args.gallery or args.out)
+    if not is_calibrating and not is_clearing:
         raise InputError("expected labelled images to calibrate on, or else --clear with --gallery or -o")
     if args.gallery and not args.gallery.is_file():
         raise FileNotFoundError(f"{args.gallery}: no such gallery. Create it with `vreid index`.")

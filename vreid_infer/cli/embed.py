@@ -41,6 +41,7 @@ def run(args: Namespace) -> None:
 def _to_parquet(args: Namespace) -> int:
     rows = rows_for(captures_in(args.inputs))
     settings = WorkerSettings(args.model, args.device, args.threads, args.skip_unreadable)
-    unreadable = (write_parquet_on_ray if args.ray else write_parquet)(rows, args.out, settings)
+    write = write_parquet_on_ray if args.ray else write_parquet
+    unreadable = write(rows, args.out, settings)
     list_unreadable(unreadable)
     return len(rows) - len(unreadable)

@@ -85,7 +85,7 @@ def _require_fitting_options(args: Namespace, is_parquet: bool) -> None:
         raise InputError(
             "--start and --fps apply to a video with --tracks. Give images' times in a manifest."
         )
-    cameras_of(args.camera, 1)
+    cameras_of(args.camera, 1)  # refuses a name past the limit, since indexing does not go through `add`
 
 
 def _parquet_work(args: Namespace, embedder: Embedder) -> Work:

@@ -89,7 +89,9 @@ def _open_gallery(args: Namespace, embedder: Embedder) -> tuple[Gallery, Sequenc
         keys, vectors = embed_named(embedder, files, args.skip_unreadable)
     else:
         keys, vectors = embed_named(embedder, image_files([source]), args.skip_unreadable)
-    cameras, times = zip(*(captures.get(key, Capture()) for key in keys), strict=True) if keys else ((), ())
+    known = [captures.get(key, Capture()) for key in keys]
+    cameras = [capture.camera for capture in known]
+    times = [capture.time for capture in known]
     if ((args.since or args.until) and not any(times)) or (args.camera and not any(cameras)):
         raise InputError(
             f"{source}: has no cameras or times to filter by. Make a gallery with `vreid index`."

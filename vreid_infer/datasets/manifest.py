@@ -71,6 +71,11 @@ def read_captures(file: Path) -> dict[Path, Capture]:
     return {path: Capture(camera, times.get(lines.get(path, 0))) for path, camera in cameras.items()}
 
 
+def bare_name(cell: str) -> str:
+    """A column's name in lower case, without spaces and punctuation."""
+    return re.sub(r"[\W_]", "", cell.lower())
+
+
 def _filled(row: Row, column: str) -> str | None:
     cell = row.get(column, "")
     return None if is_blank(cell) else cell
@@ -121,7 +126,7 @@ def _columns(
     cells: list[str], needed: tuple[str, ...], optional: tuple[str, ...], file: Path
 ) -> dict[str, int]:
     """Where each wanted column is, or nothing if this row is no header."""
-    names = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
+    names = list(map(bare_name, cells))
     places = {
         column: [at for at, name in enumerate(names) if re.fullmatch(COLUMNS[column], name)]
         for column in (*needed, *optional)

@@ -121,7 +121,7 @@ def _veri_wild(root: Path, subset: str | None) -> Dataset:
     cameras = {_jpeg(name): camera for name, camera, *_ in _lines(info, 2, ";")} if info.is_file() else {}
 
     def split(*names: str) -> list[Sample]:
-        """A line has an image's path, and in the lists of the second release its id and camera too."""
+        """A line has an image's path, and in some lists its id and camera too."""
         file = next((lists / name for name in names if (lists / name).is_file()), lists / names[0])
         samples = []
         for stem, *labels in _lines(file, 1):

@@ -59,15 +59,14 @@ class Footage:
 
     def is_source_of(self, stamp: TrackStamp | None) -> bool:
         """Whether an item with this stamp came from this video, or from the start of it."""
-        if stamp is None or stamp.status == self.status:
-            return stamp is not None
-        if (
-            stamp.digest is None
-        ):  # one size may be a recorder's fixed one, but both are not the same by chance
-            return (stamp.status.size, stamp.boxes) == (
-                self.status.size,
-                str(self.tracks_file.stat().st_size),
-            )
+        if stamp is None:
+            return False
+        if stamp.status == self.status:
+            return True
+        if stamp.digest is None:
+            # One size may be a recorder's fixed one, but both are not the same by chance.
+            has_same_track_size = stamp.boxes == str(self.tracks_file.stat().st_size)
+            return stamp.status.size == self.status.size and has_same_track_size
         beginning = stamp.digest, stamp.packets
         if beginning not in self._verdicts:
             self._verdicts[beginning] = self.recording.begins_with(*beginning)

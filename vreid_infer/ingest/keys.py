@@ -24,6 +24,11 @@ def why_skipped(key: str) -> str:
     return why_unreadable(key) or f"{key}: it changed, or was away, while it was being read"
 
 
+def track_key(video: str, track: int) -> str:
+    """The key of a track in the video at this absolute path."""
+    return f"{video}#{track}"
+
+
 def split_track_key(key: str) -> tuple[str, int] | None:
     """The video's path and the track's id, or None for a key of another form."""
     video, mark, track = key.rpartition("#")

@@ -69,10 +69,11 @@ class PictureUpdate:
         elif copied and not stored and copied.key not in self._listed:
             self.counts.copies += 1
         else:
-            camera = stored.camera if stored else None
-            item = (
-                picture.as_item(copied.camera or camera, copied.time) if copied else picture.as_item(camera)
-            )
+            earlier_camera = stored.camera if stored else None
+            if copied:
+                item = picture.as_item(copied.camera or earlier_camera, copied.time)
+            else:
+                item = picture.as_item(earlier_camera)
             records.add(unit[None], [item], [None])
             self.counts.added += 1
         return True

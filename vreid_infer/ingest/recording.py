@@ -145,9 +145,8 @@ class Recording:
 def _has_times(stream: Any) -> bool:
     """FFmpeg makes up 25 frames a second for bare streams and for JPEGs in a row."""
     kind = stream.container.format
-    is_bare = kind.flags & av.format.Flags.no_timestamps.value or kind.name.endswith(
-        ("_pipe", "jpeg", "image2")
-    )
+    is_bare_stream = kind.flags & av.format.Flags.no_timestamps.value
+    is_bare = is_bare_stream or kind.name.endswith(("_pipe", "jpeg", "image2"))
     return not is_bare or bool(stream.codec_context.framerate)
 
 

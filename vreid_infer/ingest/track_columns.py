@@ -4,6 +4,8 @@ import csv
 import re
 from typing import NamedTuple
 
+from vreid_infer.datasets.manifest import bare_name
+
 MOT_COLUMNS = "frame, id, left, top, width, height"
 _NAMES = {  # without spaces and punctuation; where there are several patterns, the first that is found counts
     "frame": (r"frame(id|idx|index|no|nr|num|number)?|fn|fid",),
@@ -43,7 +45,7 @@ def mot_columns(cells: int) -> Columns:
 
 def columns_named(header: list[str]) -> Columns | None:
     """None unless the cells name the frame, the id and a box."""
-    names = [re.sub(r"^(bbox|box|bb)", "", re.sub(r"[\W_]", "", cell.lower())) for cell in header]
+    names = [re.sub(r"^(bbox|box|bb)", "", bare_name(cell)) for cell in header]
     places: dict[str, int] = {}
     for meaning, patterns in _NAMES.items():
         found = [at for pattern in patterns for at, name in enumerate(names) if re.fullmatch(pattern, name)]

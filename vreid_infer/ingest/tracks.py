@@ -121,12 +121,13 @@ def _tables(file: Path, lines: Iterator[str], first_line: int, columns: Columns)
         if table is None:
             table = _parse_each(file, part, first_line, columns, cameras)
         _require_numbers(file, table, columns)
+        _make_corners(file, table, columns)
         yield table
         first_line += len(part)
 
 
 def _parse_tidy(lines: list[str], first_line: int, columns: Columns) -> Table | None:
-    """Twenty times as fast as `_parse_each`, for lines that hold plain numbers where they should."""
+    """Parse with NumPy, in bulk. None unless every line holds plain numbers where it should."""
     if columns.camera is None:
         separator = separator_of(lines[0]).strip(" ") or None
         with suppress(ValueError), warnings.catch_warnings():
@@ -174,12 +175,17 @@ def _parse_each(file: Path, lines: list[str], first_line: int, columns: Columns,
 
 
 def _require_numbers(file: Path, table: Table, columns: Columns) -> None:
-    """Check the rows, and turn their boxes into corners."""
+    """Refuse numbers that no track file has. An id of NaN becomes `UNCONFIRMED`."""
     table[np.isnan(table[:, ID]), ID] = UNCONFIRMED
     expected = f"expected {columns.described}"
     within_limit = (np.abs(table[:, :FLAG]) <= MAX_NUMBER).all(1)
     _refuse(file, table[~within_limit], f"{expected} as finite numbers up to {MAX_NUMBER:.0e}")
     _refuse(file, table[(table[:, :X1] % 1).any(1)], f"{expected}, but the frame or the id is not whole")
+
+
+def _make_corners(file: Path, table: Table, columns: Columns) -> None:
+    """Turn the boxes into x1, y1, x2, y2, in place."""
+    expected = f"expected {columns.described}"
     near = table[:, X1:X2]
     far = table[:, X2:FLAG]
     if columns.box_form == "centre and size":

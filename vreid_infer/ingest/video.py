@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from vreid_infer.embedder import Embedder
 from vreid_infer.ingest.counts import IndexCounts, Progress
 from vreid_infer.ingest.footage import Footage
+from vreid_infer.ingest.keys import track_key
 from vreid_infer.ingest.recording import Frame
 from vreid_infer.ingest.track_pooling import PooledTrack, pool_tracks
 from vreid_infer.ingest.video_plan import VideoPlan, plan_video
@@ -59,7 +60,9 @@ def index_video(
 
     if unseen and len(unseen) == len(footage.tracks):
         raise InputError(f"{footage.tracks_file}: none of its boxes lies inside the frames of {footage.path}")
-    counts.unreadable += [f"{footage.path}#{track}: no frame shows any of its boxes" for track in unseen]
+    counts.unreadable += [
+        f"{track_key(footage.path, track)}: no frame shows any of its boxes" for track in unseen
+    ]
     if damaged := footage.recording.damaged_frames:
         counts.notes.append(f"{footage.path}: went past {damaged} damaged frames")
     if plan.to_remove:  # last, so that a failure loses nothing
@@ -77,7 +80,8 @@ def _commit(
     items = []
     for pooled in ended:
         stamp = footage.stamp_of(footage.digest_of(pooled.track), plan.start)
-        items.append(Item(f"{footage.path}#{pooled.track}", plan.camera, plan.start + pooled.seconds, stamp))
+        key = track_key(footage.path, pooled.track)
+        items.append(Item(key, plan.camera, plan.start + pooled.seconds, stamp))
     units = unit_rows([pooled.vector for pooled in ended], "the pooled vectors")
     pictures = [pooled.picture for pooled in ended]
     ended.clear()

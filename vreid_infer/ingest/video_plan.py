@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from vreid_infer.ingest.counts import IndexCounts
 from vreid_infer.ingest.footage import Footage
-from vreid_infer.ingest.keys import earlier_name, is_same_name, split_track_key
+from vreid_infer.ingest.keys import earlier_name, is_same_name, split_track_key, track_key
 from vreid_infer.ingest.recording import Recording
 from vreid_infer.ingest.stamps import TrackStamp, status_of
 from vreid_infer.retrieval.gallery import Gallery
@@ -64,7 +64,7 @@ def plan_video(
         camera=camera,
         start=start,
         to_embed=[track for track in footage.tracks if track not in current],
-        to_remove=[f"{footage.path}#{track}" for track in stale],
+        to_remove=[track_key(footage.path, track) for track in stale],
     )
     with gallery.records(write=True) as records:
         _keep_under_earlier_name(records, footage.path, overwritten, counts)
@@ -80,8 +80,13 @@ def plan_video(
 
 
 def _items_at(records: Records, path: str) -> list[Item]:
-    keys = [key for key in records.keys_from(f"{path}#") if (split_track_key(key) or ("",))[0] == path]
-    return list(filter(None, map(records.get, keys)))
+    """The tracks of this path, without those of other files whose names merely start alike."""
+    items = []
+    for key in records.keys_from(f"{path}#"):
+        video, _ = split_track_key(key) or (None, None)
+        if video == path and (item := records.get(key)):
+            items.append(item)
+    return items
 
 
 def _by_video(items: Iterable[Item]) -> dict[str, StoredTracks]:
@@ -101,9 +106,10 @@ def _camera_of(known: StoredTracks, predecessors: list[Item | None], footage: Fo
 
 def _start_of(known: StoredTracks, footage: Footage, duration: float) -> float:
     """The stored one, or else the one at which it ends when its file was first seen to be modified."""
-    for _, stamp in known.values():
-        return stamp.status.modified - duration if stamp.start is None else stamp.start
-    return footage.status.modified - duration
+    if not known:
+        return footage.status.modified - duration
+    _, stamp = next(iter(known.values()))
+    return stamp.status.modified - duration if stamp.start is None else stamp.start
 
 
 def _is_embedded(known: StoredTracks, footage: Footage, track: int) -> bool:
@@ -150,7 +156,7 @@ def _keep_under_earlier_name(records: Records, path: str, items: list[Item], cou
 
 def _relabelled(stored: _Stored, footage: Footage, track: int, plan: VideoPlan) -> Item:
     item, stamp = stored
-    item = item._replace(key=f"{footage.path}#{track}", camera=plan.camera)
+    item = item._replace(key=track_key(footage.path, track), camera=plan.camera)
     if stamp.digest is None or stamp.start is None or item.time is None:  # it will be embedded again
         return item
     time = item.time if plan.start == stamp.start else plan.start + (item.time - stamp.start)

@@ -9,27 +9,10 @@ from pathlib import Path
 from vreid_infer.pixels.images import why_unreadable
 from vreid_infer.support.cores import thread_count
 
-IMAGE_SUFFIXES = frozenset(
-    {
-        *(
-            ".jpg",
-            ".jpeg",
-            ".jpe",
-            ".jfif",
-            ".mpo",
-            ".png",
-            ".bmp",
-            ".gif",
-            ".tif",
-            ".tiff",
-            ".webp",
-            ".avif",
-        ),
-        *(".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif", ".hif"),
-        # These cannot be read, and are reported.
-        *(".jxl", ".jp2", ".j2k", ".tga", ".exr", ".psd", ".cr2", ".cr3", ".raf", ".orf", ".rw2"),
-    }
-)
+_READABLE = ".jpg .jpeg .jpe .jfif .mpo .png .bmp .gif .tif .tiff .webp .avif .ppm .pgm .pbm .pnm"
+_HEIC = ".heic .heif .hif"
+_ONLY_REPORTED = ".jxl .jp2 .j2k .tga .exr .psd .cr2 .cr3 .raf .orf .rw2"
+IMAGE_SUFFIXES = frozenset(f"{_READABLE} {_HEIC} {_ONLY_REPORTED}".split())
 # Files with any other name are opened, to see whether they start as a picture does.
 NO_PICTURE_SUFFIXES = frozenset({".txt", ".csv", ".json", ".xml", ".npy", ".mjpg", ".mjpeg"})
 PICTURE_START = re.compile(

@@ -1,5 +1,6 @@
 """The opt-in approximate scan: a faiss inverted file that tunes how many of its lists to visit."""
 
+import functools
 import os
 import threading
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ TUNING_QUERIES = 256
 TUNING_K = 11
 TUNING_RECALL = 0.997
 
-_faiss_processes: dict[str, int] = {}
+_first_process = functools.cache(os.getpid)  # to use faiss; a fork inherits the answer
 
 
 class ApproximateScanner:
@@ -32,7 +33,7 @@ class ApproximateScanner:
     ) -> Candidates | None:
         """Candidates for each of the (Q, D) unit queries, which may miss some of its true best k."""
         faiss = import_extra("faiss", "faiss")
-        if _faiss_processes.setdefault("first", os.getpid()) != os.getpid():
+        if _first_process() != os.getpid():
             faiss.omp_set_num_threads(1)  # after a fork, OpenMP would wait for its parent's threads for ever
         total = sum(len(block.rows) for block in blocks)
         if total < max(FROM_ITEMS, 100 * k) or only != Filter():

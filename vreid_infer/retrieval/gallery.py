@@ -104,7 +104,7 @@ class Gallery:
         pictures = labels.thumbnails_of(thumbnails, len(items))
         with self.records(write=True) as records:
             db = records.db
-            dim = read_settings(db).dim
+            dim = records.settings.dim
             rows, lengths = checked_rows(vectors, "vectors", dim)
             if len(rows) != len(items):
                 raise InputError(f"expected {len(rows)} keys, one for each vector, got {len(items)}")

@@ -42,9 +42,8 @@ def checkpoint(gallery: str, db: Db, locks: Locks, patience: float, truncate: bo
                     return False
                 _wipe_gaps(gallery, db, locks.descriptor)
             locks.outwait_readers(patience)  # those that still take their pages from the log
-            busy, _, _ = db.execute(
-                f"PRAGMA wal_checkpoint({'TRUNCATE' if truncate else 'RESTART'})"
-            ).fetchone()
+            mode = "TRUNCATE" if truncate else "RESTART"
+            busy, _, _ = db.execute(f"PRAGMA wal_checkpoint({mode})").fetchone()
             return not busy
     except (OSError, sqlite3.DatabaseError) as error:
         log.debug("the log of %s was not emptied: %r", gallery, error)
