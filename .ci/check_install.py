@@ -28,6 +28,14 @@ output("demo")
 report = json.loads(output("bench", "--seconds", 1, "--json", "--plot", "bench.png"))
 assert {result["precision"] for result in report["results"]} >= {"fp32", "int8"} and not report["skipped"]
 
+# Three processes need large at once, and none has it yet the first time that this runs.
+first_vector = (
+    "import vreid_infer, numpy; print(vreid_infer.Embedder('large').embed(numpy.zeros((9, 9), 'u1')))"
+)
+racing = [subprocess.Popen([sys.executable, "-c", first_vector], stdout=subprocess.PIPE) for _ in range(3)]
+assert len({process.communicate()[0] for process in racing}) == 1
+assert not any(process.returncode for process in racing)
+
 twocam = Path(os.environ["VREID_DATA"], "twocam")
 if twocam.is_dir():
     data = read_dataset(twocam)

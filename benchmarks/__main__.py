@@ -1,6 +1,8 @@
 """Runs the benchmarks, each in a process of its own. Without names, it runs every comparison with a peer."""
 
 import argparse
+import os
+import subprocess
 import sys
 import tempfile
 from multiprocessing import get_context
@@ -9,8 +11,19 @@ from pathlib import Path
 from benchmarks.options import Options
 from vreid_infer.reports.machine import describe_machine
 
-WITH_PEERS = "int8", "fastreid", "bundled", "tracker", "calls", "commands", "retinex", "gallery", "ranking"
-OTHERS = "endurance", "service", "limits", "training", "accuracy", "ablation", "gpu"
+WITH_PEERS = "int8", "fastreid", "named", "tracker", "calls", "commands", "retinex", "gallery", "ranking"
+OTHERS = "endurance", "service", "limits", "training", "views", "ablation", "gpu"
+
+
+def hold_to_avx2(scratch: Path) -> None:
+    """From now on, new processes see a processor with AVX2 and nothing later."""
+    library = scratch / "avx2_only.so"
+    os.environ.pop("LD_PRELOAD", None)
+    source = Path(__file__).with_name("avx2_only.c")
+    subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", library], check=True)
+    os.environ["LD_PRELOAD"] = str(library)
+    if subprocess.run([sys.executable, "-c", ""], check=False).returncode:
+        sys.exit("--avx2 needs Linux on an x86-64 processor with the flag cpuid_fault")
 
 
 def main() -> None:
@@ -22,6 +35,8 @@ def main() -> None:
     parser.add_argument("--torchreid", type=Path, help="a folder with its rerank.py and compiled rank_cy")
     parser.add_argument("--fastreid", type=Path, help="a checkout of FastReID")
     parser.add_argument("--video", type=Path, help="traffic from a fixed camera, for boxmot")
+    parser.add_argument("--tracks", type=Path, help="one camera's folder from recipes.mine_tracks")
+    parser.add_argument("--avx2", action="store_true", help="hide AVX-512 and VNNI from us and the peers")
     args, failed = parser.parse_intermixed_args(), []
     if unknown := set(args.names) - {*WITH_PEERS, *OTHERS}:
         parser.error(f"there is no benchmark {unknown.pop()}")
@@ -31,8 +46,17 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             runs = Path(scratch) if args.quick else args.runs
             options = Options(
-                args.data, runs, Path(scratch), args.quick, args.torchreid, args.fastreid, args.video
+                args.data,
+                runs,
+                Path(scratch),
+                args.quick,
+                args.torchreid,
+                args.fastreid,
+                args.video,
+                args.tracks,
             )
+            if args.avx2:
+                hold_to_avx2(Path(scratch))
             process = get_context("spawn").Process(target=options.run, args=(name,))
             process.start()
             process.join()

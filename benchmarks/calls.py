@@ -14,19 +14,19 @@ from benchmarks.options import Options
 from benchmarks.scenes import crops, scenes
 from benchmarks.timing import THREADS, compare, medians
 from vreid_infer import Embedder
-from vreid_infer.backends.loading import open_backend
+from vreid_infer.backends.loading import open_backend, served_file
 from vreid_infer.backends.onnx_file import OnnxFile
-from vreid_infer.models.named import BUNDLED_MODEL
+from vreid_infer.models.named import SMALL
 from vreid_infer.models.record import INPUT
 from vreid_infer.pixels.preprocess import prepare_batch
 from vreid_infer.support.arrays import Pixels
 
 
 class Network:
-    """The bundled network alone, on prepared pixels, under each way of using the cores."""
+    """small's network alone, on prepared pixels, under each way of using the cores."""
 
     def __init__(self) -> None:
-        self._backend, self._pool = open_backend(BUNDLED_MODEL, "cpu", THREADS), ThreadPoolExecutor(THREADS)
+        self._backend, self._pool = open_backend(None, "cpu", THREADS), ThreadPoolExecutor(THREADS)
 
     def schedules(self, images: Sequence[Pixels]) -> dict[str, Callable[[int], object]]:
         backend, ready = self._backend, prepare_batch(images, self._backend.info)
@@ -46,7 +46,7 @@ def imdecode(file: bytes) -> Pixels:
 
 def run(options: Options) -> None:
     pool, ours, network = crops(options.data), Embedder(None, "cpu", THREADS), Network()
-    session, size = OnnxFile.read(BUNDLED_MODEL).open(THREADS), ours.info.size
+    session, size = OnnxFile.read(served_file(SMALL, on_gpu=False)).open(THREADS), ours.info.size
 
     def by_hand(images: Sequence[Pixels]) -> object:
         resized = [cv2.cvtColor(cv2.resize(image, (size, size)), cv2.COLOR_BGR2RGB) for image in images]

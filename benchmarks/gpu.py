@@ -1,44 +1,57 @@
-"""All the GPU tests and benchmarks, with whatever backends are installed, on both full-size models."""
+"""All the GPU tests and benchmarks, with whatever backends are installed, on four architectures."""
 
 import importlib.util
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
+import onnxruntime
 import torch
 
 from benchmarks.int8 import eager
 from benchmarks.options import Options
 from benchmarks.scenes import crops, scenes
-from benchmarks.timing import medians
+from benchmarks.timing import compare, medians
+from recipes.trunk_vectors import LARGE
 from vreid_infer import Embedder
 from vreid_infer.backends.cuda import driver
 from vreid_infer.backends.cuda.plugin import plugin_path
+from vreid_infer.bench.timing import Call
 from vreid_infer.export.convert import export
 from vreid_infer.pixels.preprocess import prepare_batch
 from vreid_infer.support.arrays import Pixels
+from vreid_infer.support.caches import cached
 from vreid_infer.train.inference.cuda_backend import kernel_warp
 from vreid_infer.train.models.checkpoint import create_network, load_checkpoint, save_checkpoint
 from vreid_infer.train.models.perspective import warp
 from vreid_infer.train.recipes import resolve
 
-Row = tuple[str, str, str]  # what, result, target
-PYTEST = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", str(Path(__file__).parents[1] / "tests")]
+TESTS = Path(__file__).parents[1] / "tests"
+GPU_TESTS = TESTS / "backends/test_gpu.py", TESTS / "bench/test_bench.py"
+PYTEST = [sys.executable, "-m", "pytest", "-q", "-n0", "-rs", "-m", "gpu", *map(str, GPU_TESTS)]
 LAUNCHES = 50
+DESIGNS = {"sdlau": resolve("sdlau", size=256)[0], "lfasm": resolve("lfasm", size=256)[0], "large": LARGE}
+LOADS = {  # the number of boxes in each of a few frames
+    "1 box": [1] * 4,
+    "64 boxes": [64] * 2,
+    "1 to 33 boxes": [5, 1, 12, 3, 20, 8, 2, 33],
+}
 
 
-def checks() -> Iterator[Row]:
-    def outcome(command: list[str]) -> str:
-        return "FAILED" if subprocess.run(command, check=False).returncode else "passed"
-
-    yield "GPU tests", outcome(PYTEST), "passed"
-    sanitizer = shutil.which("compute-sanitizer")
-    # Without torch's allocator, a read past a tensor is a read past an allocation.
-    command = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", str(sanitizer), "--error-exitcode=1", *PYTEST]
-    result = outcome([*command, "-k", "warp_kernel"]) if sanitizer else "not installed"
-    yield "kernel under compute-sanitizer", result, "passed"
+def checks() -> bool:
+    """Whether the tests pass, and the kernels under the sanitizer. pytest names what it skips."""
+    commands = [PYTEST]
+    if sanitizer := shutil.which("compute-sanitizer"):
+        # Without torch's allocator, a read past a tensor is a read past an allocation.
+        watched = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", sanitizer, "--report-api-errors=no"]
+        commands.append([*watched, "--error-exitcode=1", *PYTEST, "-k", "kernel"])
+    else:
+        print("skipped: compute-sanitizer, which is not installed")
+    return not sum(subprocess.run(command, check=False).returncode != 0 for command in commands)
 
 
 def repeated(work: Callable[[], object]) -> Callable[[int], None]:
@@ -56,64 +69,97 @@ def repeated(work: Callable[[], object]) -> Callable[[int], None]:
     return run
 
 
-def kernel(dtype: torch.dtype, layout: torch.memory_format) -> Iterator[Row]:
+def kernel(dtype: torch.dtype, layout: torch.memory_format) -> None:
     maps = torch.rand(64, 64, 64, 64, device="cuda").to(dtype, memory_format=layout)
     homographies = torch.eye(3, device="cuda") + 0.05 * torch.randn(64, 3, 3, device="cuda")
-    works = {"ours": lambda: kernel_warp(maps, homographies), "torch": lambda: warp(maps, homographies)}
-    times = medians({name: repeated(work) for name, work in (works | {"copy": maps.clone}).items()})
-    name = f"warp, {dtype}, {layout}".replace("torch.", "")
-    yield f"{name}: against grid_sample", f"{times['torch'] / times['ours']:.1f}x", "2x"
-    yield f"{name}: share of copy bandwidth", f"{times['copy'] / times['ours']:.0%}", "60%"
+    works = {
+        "our kernel": lambda: kernel_warp(maps, homographies),
+        "grid_sample, with its grid": lambda: warp(maps, homographies),
+        "a plain copy": maps.clone,
+    }
+    title = f"{LAUNCHES} warps, {dtype}, {layout}"
+    compare(title, {name: repeated(work) for name, work in works.items()}, rounds=3)
 
 
-def backends(checkpoint: Path, folder: Path) -> Iterator[tuple[str, Embedder]]:
-    served = Embedder(checkpoint, "cuda")
-    yield "PyTorch", served
-    if "CUDAExecutionProvider" in importlib.import_module("onnxruntime").get_available_providers():
-        export(checkpoint, folder / "m.onnx", target="tensorrt")
-        yield "ONNX Runtime FP16", Embedder(folder / "m.onnx", "cuda")
-    if importlib.util.find_spec("tensorrt"):
-        export(checkpoint, folder / "m.engine")
-        yield "TensorRT FP16", Embedder(folder / "m.engine", "cuda")
-        if served.info.options.get("ptn") and plugin_path().is_file():
-            export(checkpoint, folder / "m.engine", plugin=True)
-            yield "TensorRT FP16, plugin", Embedder(folder / "m.engine", "cuda")
-
-
-def serving(name: str, embedder: Embedder, checkpoint: Path, pool: list[Pixels], boxes: int) -> Row:
-    network, frames = load_checkpoint(checkpoint).cuda(), scenes(pool, boxes, count=4)
-    times = medians(
-        {
-            "ours": lambda n: embedder.embed_boxes(*frames[n % 4]),
-            "eager": lambda n: eager(network, *frames[n % 4]),
-        }
-    )
-    cosine = (embedder.embed_boxes(*frames[0]) * eager(network, *frames[0])).sum(1).mean()
-    result = f"{times['ours']:.2f} ms, {times['eager'] / times['ours']:.1f}x, cosine {cosine:.4f}"
-    return f"{network.info.architecture}, {name}, {boxes} boxes", result, f"{5 if boxes == 1 else 4}x, 0.999"
-
-
-def untrained(model: str, pool: list[Pixels], folder: Path) -> Path:
-    network = create_network(resolve(model, size=256)[0]).cuda()
+def untrained(model: str, pool: list[Pixels], out: Path) -> None:
+    network = create_network(DESIGNS[model]).cuda()
     pixels = torch.from_numpy(prepare_batch(pool[:32], network.info)).cuda()
     with torch.no_grad():
         for _ in range(50):  # fits the batch norms, so that vectors differ and cosines mean something
             network(pixels)
-    save_checkpoint(network, folder / f"{model}.safetensors")
-    return folder / f"{model}.safetensors"
+    save_checkpoint(network, out)
+
+
+def files_of(model: str, options: Options) -> tuple[Path, Path | str]:
+    """The checkpoint, and what ONNX Runtime opens. All but small have random weights."""
+    checkpoint = options.runs / "gpu" / f"{model}.safetensors"
+    if model == "small":
+        return cached(checkpoint, lambda out: save_checkpoint(load_checkpoint(model), out)), model
+    pool = crops(options.data)
+    cached(checkpoint, lambda out: untrained(model, pool, out))
+    graph = checkpoint.with_suffix(".onnx")
+    if not graph.exists():
+        export(checkpoint, graph, target="tensorrt", crops=pool[:2])
+    return checkpoint, graph
+
+
+def backends(checkpoint: Path, graph: Path | str, folder: Path) -> Iterator[tuple[str, Path | str]]:
+    if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+        yield "ONNX Runtime", graph
+    else:
+        print("skipped: ONNX Runtime, which has no CUDA provider")
+    yield "PyTorch", checkpoint
+    if not importlib.util.find_spec("tensorrt"):
+        return print("skipped: TensorRT, which is not installed")
+    export(checkpoint, folder / "m.engine", overwrite=True)
+    yield "TensorRT", folder / "m.engine"
+    if checkpoint.stem == "lfasm" and plugin_path().is_file():
+        export(checkpoint, folder / "m.engine", plugin=True, overwrite=True)
+        yield "TensorRT, plugin", folder / "m.engine"
+
+
+def each_frame(embed: Callable[..., object], frames: Sequence[tuple[object, object]]) -> Call:
+    return lambda number: [embed(*frame) for frame in frames]
+
+
+def serving(model: str, options: Options) -> None:
+    """Frames with boxes through to vectors, beside the same network in eager PyTorch on the same GPU."""
+    print(f"\n### {model}")
+    checkpoint, graph = files_of(model, options)
+    theirs = partial(eager, load_checkpoint(checkpoint).cuda())
+    pool = crops(options.data)
+    (sample,) = scenes(pool, 64, count=1)
+    embedders = {}
+    for name, file in backends(checkpoint, graph, options.scratch):
+        started = time.perf_counter()
+        embedders[name] = Embedder(file, "cuda")
+        seconds = time.perf_counter() - started
+        cosines = (embedders[name].embed_boxes(*sample) * theirs(*sample)).sum(1)
+        print(f"{name} opens in {seconds:.1f} s; worst cosine to eager {cosines.min():.4f}")
+
+    for load, counts in LOADS.items():
+        frames = [scenes(pool[7 * turn :], count, count=1)[0] for turn, count in enumerate(counts)]
+        on_gpu = [(torch.from_numpy(frame).cuda(), boxes) for frame, boxes in frames]
+        candidates = {"eager": each_frame(theirs, frames)}
+        for name, embedder in embedders.items():
+            candidates[name] = each_frame(embedder.embed_boxes, frames)
+            candidates[f"{name}, frame on the GPU"] = each_frame(embedder.embed_boxes, on_gpu)
+        times = medians(candidates, *options.turns(3, 3))
+        print(load)
+        for name, total in times.items():
+            print(
+                f"  {name:36} {total / len(frames):8.2f} ms a frame {times['eager'] / total:6.1f}x",
+                flush=True,
+            )
 
 
 def run(options: Options) -> None:
     if not driver.gpu_count():
         raise SystemExit("The NVIDIA driver shows no GPU, so nothing was run.")
-    pool, rows = crops(options.data), list(checks())
+    passed = checks()
     for dtype in torch.float16, torch.float32:
         for layout in torch.channels_last, torch.contiguous_format:
-            rows += kernel(dtype, layout)
-    for model in "sdlau", "lfasm":
-        checkpoint = untrained(model, pool, options.scratch)
-        for name, embedder in backends(checkpoint, options.scratch):
-            rows += (serving(name, embedder, checkpoint, pool, boxes) for boxes in (1, 64))
-    print(f"\n| {torch.cuda.get_device_name()} | result | target |\n|---|---|---|")
-    print(*(f"| {' | '.join(row)} |" for row in rows), sep="\n")
-    sys.exit(any(result == "FAILED" for _, result, _ in rows))
+            kernel(dtype, layout)
+    for model in "small", *DESIGNS:
+        serving(model, options)
+    sys.exit(0 if passed else "GPU tests failed")

@@ -21,6 +21,7 @@ class Options:
     torchreid: Path | None
     fastreid: Path | None
     video: Path | None
+    tracks: Path | None
 
     @cached_property
     def data(self) -> Dataset:

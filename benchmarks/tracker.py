@@ -1,4 +1,4 @@
-"""`get_features` beside boxmot's ONNX backend, on the bundled network."""
+"""`get_features` beside boxmot's ONNX backend, on small's network."""
 
 from importlib.util import find_spec
 
@@ -10,7 +10,6 @@ from benchmarks.options import Options
 from benchmarks.timing import THREADS, compare
 from vreid_infer import Embedder
 from vreid_infer.export.convert import export
-from vreid_infer.models.named import BUNDLED_MODEL
 from vreid_infer.support.arrays import Pixels
 
 
@@ -34,14 +33,14 @@ def run(options: Options) -> None:
     from boxmot.reid.backends.onnx_backend import ONNXBackend
 
     torch.set_num_threads(THREADS)
-    folder, crops = options.scratch, [sample.path for sample in options.data.train]
+    folder = options.scratch
     ONNXBackend._ensure_onnxruntime_installed = lambda self: None  # it would install another over ours
-    export(BUNDLED_MODEL, folder / "resnet50_vreid.onnx", target="boxmot")
-    export(BUNDLED_MODEL, folder / "int8.onnx", precision="int8", crops=crops)
+    export("small", folder / "resnet50_vreid.onnx", target="boxmot")
+    export("small", folder / "fp32.onnx")
     runners = {
         "boxmot's ONNX backend": ONNXBackend(folder / "resnet50_vreid.onnx", torch.device("cpu"), False),
-        "our FP32": Embedder(None, "cpu", THREADS),
-        "our INT8": Embedder(folder / "int8.onnx", "cpu", THREADS),
+        "our FP32": Embedder(folder / "fp32.onnx", "cpu", THREADS),
+        "our INT8": Embedder(None, "cpu", THREADS),
     }
     frames = detections(str(options.video))
     for repeats in 1, 16:

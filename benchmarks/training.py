@@ -9,7 +9,7 @@ from benchmarks.timing import THREADS, compare
 from vreid_infer.train.batches import Batches
 from vreid_infer.train.learner import Learner
 from vreid_infer.train.models.checkpoint import create_network
-from vreid_infer.train.recipes import RECIPES, resolve
+from vreid_infer.train.recipes import resolve
 
 
 def print_size(model: str, **changes: object) -> None:
@@ -41,5 +41,5 @@ def run(options: Options) -> None:
         print_size(model)
         print_size(model, size=234 if model == "lfasm" else 256)
     print_size("sdlau", recipe="small")
-    for name in RECIPES:
+    for name in "sdlau", "lfasm", "modern", "small":
         time_loader(options, name)

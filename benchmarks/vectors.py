@@ -1,4 +1,4 @@
-"""Vectors to rank: synthetic clusters, or the bundled model's embeddings of real crops."""
+"""Vectors to rank: synthetic clusters, or small-1's 512-d embeddings of real crops."""
 
 import cv2
 import numpy as np
@@ -44,7 +44,7 @@ def real(options: Options, count: int) -> tuple[Vectors, Indices]:
         repaint(images[n], np.random.default_rng([vehicle[n], p])) if p else images[n]
         for n, p in zip(picks, paints, strict=True)
     )
-    seen = Embedder(device="cpu").embed(distort(image, rng, 1) for image in painted)
+    seen = Embedder("small-1", "cpu").embed(distort(image, rng, 1) for image in painted)
     if count <= views:
         return seen[:count], vehicle[picks[:count]]
     rows, main = np.empty((count, DIM), np.float32), rng.integers(0, views, count)

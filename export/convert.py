@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from vreid_infer.backends.buckets import default_batch_size
 from vreid_infer.backends.cuda import driver
+from vreid_infer.backends.loading import served_file
 from vreid_infer.backends.onnx_cpu import OnnxBackend
 from vreid_infer.backends.onnx_file import OnnxFile
 from vreid_infer.backends.protocol import Backend
@@ -24,9 +25,10 @@ from vreid_infer.export.planning import choose_target, divide_crops, exported_in
 from vreid_infer.export.source import open_source
 from vreid_infer.export.stored_record import require_replaceable, would_replace
 from vreid_infer.export.targets import FORMS, Form
+from vreid_infer.export.tokens import expose_products, regroup_gelus
 from vreid_infer.models.conventions import FLOAT_TARGETS
 from vreid_infer.models.engine_file import Engine, write_engine
-from vreid_infer.models.named import model_file
+from vreid_infer.models.named import model_file, named_model
 from vreid_infer.models.record import MAX_BATCH, ModelInfo
 from vreid_infer.pixels.images import ImageInput
 from vreid_infer.pixels.preprocess import prepare_batch
@@ -57,14 +59,15 @@ def export(
     """Convert a model to ONNX, an engine or a host's folder, and write it if it agrees with its source.
 
     Args:
-        source: A checkpoint, a training run's folder or one of our ONNX files.
+        source: A model's name, a checkpoint, a training run's folder or one of our ONNX files.
         out: OUT.onnx; OUT.engine, to build an engine on this machine's GPU; or a folder, for Triton and
             DeepStream.
         target: The program that will run it: "onnxruntime" (the default), "tensorrt" (the default for an
             engine), "triton", "triton-tensorrt", "deepstream", "boxmot" or "ultralytics".
         precision: "fp32", "fp16" or "int8". By default, "fp16" for TensorRT and Triton, else "fp32".
         crops: Typical crops, as paths, encoded files, PIL images or (H, W, 3) uint8 BGR arrays. Up to 32
-            check the export; without any, drawn vehicles do. INT8 needs at least 8, and calibrates on others.
+            check the export; without any, drawn vehicles do. INT8 needs at least 8, and calibrates on others,
+            unless it is a named model's for "onnxruntime".
         plugin: Whether LFASM's warp runs in our TensorRT plugin.
         graph_retinex: Whether the graph applies Retinex itself. By default, unless for "onnxruntime".
         max_batch: The most images that an engine or a host takes at once. By default 64, or fewer for an
@@ -82,6 +85,7 @@ def export(
         ValueError: The arguments do not go together, or the source is damaged.
         RuntimeError: The export differs too much from its source, or needs a GPU that is not there.
     """
+    named = named_model(source)
     source = model_file(source)
     out = Path(out)
     gpu = parse_device(device).gpu
@@ -100,12 +104,18 @@ def export(
     if plugin and not form.plugin:
         raise InputError(f"the plugin runs only in TensorRT, not in {target}. Leave out --plugin.")
     converting = reference.info.convertible  # a finished export is only built or wrapped
+    is_cpu_int8 = (target, info.precision, info.retinex_in_graph) == ("onnxruntime", "int8", False)
+    if named and named.is_int8_on_cpu and is_cpu_int8 and not crops:
+        converting = False  # the form that it is served in needs no calibration
+        read_graph = open_source(served_file(named, on_gpu=False)).read_graph
     chosen = divide_crops(crops, quantizing=converting and info.precision == "int8")
 
     log.info("exporting %s for %s in %s", source, target, info.precision)
     model = read_graph()
     if converting:
-        _lower_precision(model, info, reference.info, chosen.to_calibrate)
+        expose_products(model)
+        regroup_gelus(model)
+        _lower_precision(model, info, reference.info, chosen.to_calibrate or chosen.to_check)
         _adapt_input(model, info)
     content = serialise(model, info)
     on_cpu = OnnxBackend(OnnxFile(content, "the export"), thread_count(None))
@@ -161,7 +171,7 @@ def _lower_precision(
         method = quantize.quantize_for_tensorrt if for_tensorrt else quantize.quantize_for_cpu
         method(model, prepare_batch(crops, source))
     elif info.precision == "fp16" and for_tensorrt:
-        half.compute_in_half(model)
+        half.compute_in_half(model, prepare_batch(crops, source))
     elif info.precision == "fp16":
         half.store_weights_as_half(model)
 

@@ -16,6 +16,7 @@ from vreid_infer.models.record import ModelInfo
 from vreid_infer.support.errors import InputError
 
 OPSET = 18
+MIN_PATCH = 8  # pixels a side; a convolution with such strides makes a transformer's tokens
 BATCH = "batch"  # the name of an open batch size
 SELECTING_OPS = {"MaxPool", "ReduceMax", "Resize"}  # their outputs are among their first input's values
 MAP_OPS = {"Conv", "Relu", "Add", "Mul", "Concat", "GlobalAveragePool", *SELECTING_OPS}
@@ -49,10 +50,12 @@ def array_of(constant: ir.Value) -> NDArray[Any]:
 def works_on_maps(node: ir.Node) -> bool:
     """Whether a node is part of the heavy work, which bears a lower precision.
 
-    The input scaling, the insides of the gates, the warp's coordinates and the head are not.
+    The input scaling, the insides of the gates, the warp's coordinates and the head are not. Nor is a
+    transformer, whose heavy work `tokens` finds.
     """
-    results = node.outputs if node.op_type == "Conv" else ()
-    return node.op_type in MAP_OPS and any(map(_is_feature_map, (*data_inputs(node), *results)))
+    if node.op_type == "Conv":
+        return not _cuts_patches(node) and any(map(_is_feature_map, (*data_inputs(node), *node.outputs)))
+    return node.op_type in MAP_OPS and any(map(_is_feature_map, data_inputs(node)))
 
 
 def add_constant(graph: ir.Graph, array: ArrayLike, name: str | None = None) -> ir.Value:
@@ -104,4 +107,18 @@ def serialise(model: ir.Model, info: ModelInfo) -> bytes:
 def _is_feature_map(value: ir.Value) -> bool:
     """Whether it is a batch of NCHW maps, with more channels than a picture, and several rows and columns."""
     dims = dims_of(value)
-    return len(dims) == 4 and dims[0] == 0 and dims[1] > 3 and min(dims[2:]) > 1
+    has_the_shape = len(dims) == 4 and dims[0] == 0 and dims[1] > 3 and min(dims[2:]) > 1
+    return has_the_shape and not _comes_from_tokens(value)
+
+
+def _comes_from_tokens(value: ir.Value) -> bool:
+    """Whether the nearest layer before it is a product or a layer norm. Attention's heads look like maps."""
+    while (maker := value.producer()) and maker.op_type != "Conv" and (inputs := inputs_of(maker)):
+        if maker.op_type in ("MatMul", "LayerNormalization"):
+            return True
+        value = next((given for given in inputs if dims_of(given) == dims_of(value)), inputs[0])
+    return False
+
+
+def _cuts_patches(conv: ir.Node) -> bool:
+    return min(conv.attributes.get_ints("strides", (1,))) >= MIN_PATCH

@@ -13,9 +13,14 @@ from vreid_infer.export.graph import (
     take_over,
     works_on_maps,
 )
+from vreid_infer.export.probing import tensors_on
+from vreid_infer.export.tokens import attention_products, weight_products
+from vreid_infer.models.weights import HALF
+from vreid_infer.support.arrays import Pixels
 
-HALF = ".half"  # ends the name of a tensor's FP16 twin
 STORED_FROM_ELEMENTS = 4096  # biases and the like stay in FP32
+SAFE_PEAK = 65504 / 8  # FP16's largest number, with room for other crops
+PROBED_CROPS = 8
 
 
 def store_weights_as_half(model: ir.Model) -> None:
@@ -36,11 +41,14 @@ def restore_weights(model: ir.Model) -> None:
     prune(model)
 
 
-def compute_in_half(model: ir.Model) -> None:
-    """Do the work on maps in FP16. Coordinates, softmax, Gram matrices, powers and norms stay FP32."""
+def compute_in_half(model: ir.Model, crops: Pixels) -> None:
+    """Do the work on maps and a transformer's products in FP16, but none that nears its limit on the crops.
+
+    Coordinates, softmax, Gram matrices, powers, norms and the sums that carry tokens along stay FP32.
+    """
     graph = model.graph
     twins: dict[ir.Value, ir.Value] = {}
-    for node in list(filter(works_on_maps, graph)):
+    for node in [*filter(works_on_maps, graph), *_safe_products(model, crops)]:
         operands = inputs_of(node) if node.op_type == "Conv" else data_inputs(node)
         for operand in operands:
             if operand not in twins:
@@ -51,6 +59,19 @@ def compute_in_half(model: ir.Model) -> None:
         widened = add_node(graph, "Cast", half, to=ir.DataType.FLOAT)  # pruned if no FP32 node reads it
         take_over(node.outputs[0], widened)
         twins[widened] = half
+
+
+def _safe_products(model: ir.Model, crops: Pixels) -> list[ir.Node]:
+    """ONNX Runtime's CPU computes FP16 nodes in FP32, so no later check there would see an overflow."""
+    products = [*weight_products(model.graph), *attention_products(model.graph)]
+    around = [tensor for node in products for tensor in (*inputs_of(node), *node.outputs)]
+    computed = [tensor for tensor in dict.fromkeys(around) if not tensor.is_initializer()]
+    loud = set()
+    for arrays in tensors_on(model, computed, crops[:PROBED_CROPS]):
+        loud |= {
+            tensor for tensor, array in zip(computed, arrays, strict=True) if abs(array).max() > SAFE_PEAK
+        }
+    return [node for node in products if loud.isdisjoint([*node.inputs, *node.outputs])]
 
 
 def _halved(graph: ir.Graph, value: ir.Value) -> ir.Value:

@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from vreid_infer.backends.cuda.plugin import PLUGIN_NAME, PLUGIN_VERSION
 from vreid_infer.export.graph import BATCH, add_node, dims_of, inputs_of, take_over
-from vreid_infer.export.half import HALF
 from vreid_infer.models.conventions import Convention
 from vreid_infer.models.record import INPUT, VIEW_PREFIX, Retinex
+from vreid_infer.models.weights import HALF
 from vreid_infer.pixels.preprocess import LUMINANCE, blur_matrices
 from vreid_infer.support.errors import InputError
 

@@ -2,13 +2,17 @@
 
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 import torch
 
-from vreid_infer.export.graph import BATCH, OPSET
+from vreid_infer.export.graph import BATCH, OPSET, array_of
 from vreid_infer.models.record import INPUT, OUTPUT, VIEW_PREFIX
+from vreid_infer.models.weights import NETWORK, TRANSPOSED
 from vreid_infer.support.errors import RunError
 from vreid_infer.train.models.network import Network
 
@@ -32,7 +36,7 @@ def trace(network: Network) -> ir.Model:
     with torch.no_grad():
         views = [VIEW_PREFIX + name for name in network.eval().analyse(example)[1]]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _plain_attention(network):
         warnings.simplefilter("ignore")  # the exporter's notes on its own internals
         program = torch.onnx.export(
             _WithViews(network).eval(),
@@ -49,8 +53,34 @@ def trace(network: Network) -> ir.Model:
     model: ir.Model = program.model
     for view in model.graph.outputs[1:]:  # each keeps its name; `del` would leave it marked as an output
         model.graph.outputs.remove(view)
+    _name_matrices(model, network)
     _forget_origins(model)
     return model
+
+
+@contextmanager
+def _plain_attention(network: Network) -> Iterator[None]:
+    """Have timm spell attention out as two products, where PyTorch's operator adds shape arithmetic."""
+    fused: list[Any] = [module for module in network.modules() if getattr(module, "fused_attn", False)]
+    for module in fused:
+        module.fused_attn = False
+    try:
+        yield
+    finally:
+        for module in fused:
+            module.fused_attn = True
+
+
+def _name_matrices(model: ir.Model, network: Network) -> None:
+    """The exporter numbers the weights that it transposes. With names, they can be read back."""
+    numbered = [value for name, value in model.graph.initializers.items() if not name.startswith(NETWORK)]
+    for name, weight in network.state_dict().items():
+        matrix = weight.numpy().T
+        for value in numbered if matrix.ndim == 2 else ():
+            if np.array_equal(array_of(value), matrix):
+                value.name = f"{NETWORK}{name}{TRANSPOSED}"
+                numbered.remove(value)
+                break
 
 
 def _forget_origins(model: ir.Model) -> None:

@@ -19,12 +19,26 @@ from vreid_infer.export.convert import export
 from vreid_infer.reports.drawing import draw_vehicle
 
 
+def pytest_configure(config):
+    """Test processes share the cores, on which OpenMP's and OpenBLAS's idle threads would spin."""
+    if config.getoption("numprocesses", None):
+        os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = os.environ.get("VREID_DATA")
     if not folder or not Path(folder, "twocam").is_dir():
         pytest.skip("set VREID_DATA to a folder that holds twocam")
     return Path(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Every run makes the named models' forms anew, and leaves the user's alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture(scope="session")

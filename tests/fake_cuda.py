@@ -6,6 +6,7 @@ call first goes to the real binding, which checks its argument types before it m
 """
 
 import ctypes
+import functools
 import itertools
 import threading
 from types import SimpleNamespace
@@ -40,7 +41,8 @@ class Driver:
             if not name.startswith(("cuInit", "cuDevice", "cuCtx", "cuPointer")):
                 assert getattr(self.thread, "depth", 0), f"{name} needs a current context"
             result = getattr(type(self), name[2:])(self, *arguments)
-            return (real.CUresult.CUDA_SUCCESS,) + (() if result is None else (result,))
+            results = () if result is None else result if isinstance(result, tuple) else (result,)
+            return real.CUresult.CUDA_SUCCESS, *results
 
         return call
 
@@ -63,7 +65,7 @@ class Driver:
         assert any(
             isinstance(m, np.ndarray) and a <= to <= a + m.size - size for a, m in self.live.copy().items()
         )
-        self.enqueue(stream, lambda: ctypes.memmove(to, source, size))
+        self.enqueue(stream, functools.partial(ctypes.memmove, to, source, size))
 
     MemAlloc = MemHostAlloc = allocate
     MemFree = MemFreeHost = StreamDestroy = GraphDestroy = GraphExecDestroy = free
@@ -101,6 +103,24 @@ class Driver:
 
     def StreamEndCapture(self, stream):
         return self.new(self.captures.pop(stream))
+
+    def GraphGetNodes(self, graph, count):
+        """A node's handle is its type."""
+        kinds = real.CUgraphNodeType
+        copies = [getattr(work, "func", None) is ctypes.memmove for work in self.live[graph]]
+        nodes = [
+            kinds.CU_GRAPH_NODE_TYPE_MEMCPY if copy else kinds.CU_GRAPH_NODE_TYPE_KERNEL for copy in copies
+        ]
+        return list(map(int, nodes[:count])), len(nodes)
+
+    def GraphNodeGetType(self, node):
+        return real.CUgraphNodeType(node)
+
+    def GraphMemcpyNodeGetParams(self, node):
+        kinds = real.CUmemorytype
+        return SimpleNamespace(
+            srcMemoryType=kinds.CU_MEMORYTYPE_HOST, dstMemoryType=kinds.CU_MEMORYTYPE_DEVICE
+        )
 
     def GraphInstantiate(self, graph, flags):
         return self.new(self.live[graph])
@@ -175,6 +195,35 @@ class Context:
             return False
         self.trt.driver.enqueue(stream, work)
         return True
+
+
+class CudaSession:
+    """ONNX Runtime's CUDA provider, given a session of its CPU provider and the stream to work on."""
+
+    def __init__(self, session, driver, stream):
+        self.session, self.driver, self.stream = session, driver, stream
+        self.runs = 0
+
+    def __getattr__(self, name):
+        return getattr(self.session, name)
+
+    def get_providers(self):
+        return ["CUDAExecutionProvider"]
+
+    def io_binding(self):
+        arrays = {}
+
+        def bind(name, kind, gpu, dtype, shape, address):
+            arrays[name] = at(address, shape, dtype)
+
+        return SimpleNamespace(bind_input=bind, bind_output=bind, arrays=arrays)
+
+    def run_with_iobinding(self, binding, options):
+        def work():
+            binding.arrays["vectors"][:] = self.session.run(None, {"images": binding.arrays["images"]})[0]
+
+        self.runs += 1
+        self.driver.enqueue(self.stream, work)
 
 
 class CudaArray:

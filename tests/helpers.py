@@ -23,6 +23,10 @@ SAMPLES = Path(__file__).with_name("samples")
 TINY = dict(backbone="resnet10t", stages=3, size=48)
 TINY_FLAGS = shlex.split("--backbone resnet10t --stages 3 --size 48 --no-pretrained --device cpu")
 
+needs_download = pytest.mark.skipif(
+    not os.environ.get("VREID_DOWNLOAD"), reason="set VREID_DOWNLOAD=1 to fetch the trunk of large"
+)
+
 
 def tiny_network(model="sdlau", **changes):
     extra = {"local_width": 16} if model == "lfasm" else {}
@@ -152,3 +156,12 @@ def as_a_user():
     if not shutil.which("setpriv"):
         pytest.skip("as root, this needs setpriv")
     return ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
+
+
+def write_tracks(folder, vehicles, headings=(0, 30, 60, 90)):
+    """A camera at a corner, where every vehicle turns."""
+    for vehicle in vehicles:
+        (folder / str(vehicle)).mkdir(parents=True)
+        for frame, heading in enumerate(headings, 8):
+            cv2.imwrite(str(folder / str(vehicle) / f"{frame}.png"), draw_vehicle(vehicle, heading))
+    return folder

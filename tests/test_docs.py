@@ -1,6 +1,7 @@
 """Runs the commands and code of the README and the docs, among stand-ins for the files that they name.
 
-Long commands get flags that shrink them. Those that need a GPU are only parsed.
+Long commands get flags that shrink them. The recipes only show their help.
+Those that need a GPU, or a download that is not allowed, are only parsed.
 """
 
 import csv
@@ -19,7 +20,7 @@ import pytest
 import torch
 
 from tests.export.importers.test_foreign_onnx import foreign
-from tests.helpers import TINY_FLAGS, fastreid_tensors, film, street, tiny_checkpoint
+from tests.helpers import TINY_FLAGS, fastreid_tensors, film, street, tiny_checkpoint, write_tracks
 from vreid_infer.cli.entry import build_parser, main
 from vreid_infer.datasets.manifest import read_manifest
 from vreid_infer.export.convert import export
@@ -63,6 +64,7 @@ def prepared(tmp_path_factory):
         shutil.copytree(root / "DATA", root / name)
     for name, source in {"query": "1/20", "car": "1/20", "a": "1/35", "b": "2/35"}.items():
         shutil.copy(root / "DATA" / f"{source}.jpg", root / f"{name}.jpg")
+    write_tracks(root / "tracks", range(100))
     for name in "north", "south":
         film(root / name, (1, 2))
         (root / f"{name}.avi").rename(root / f"{name}.mp4")
@@ -86,7 +88,10 @@ def run(line, vreid):
         return check_install(line)
     if program == "vreid" and len(words) == 1 and words[0] not in ("demo", "doctor", "bench"):
         words.append("--help")  # a command's name in a sentence
-    if re.search(NEEDS_GPU, line) and "--help" not in words:
+    if program == "python" and words[1].startswith("recipes."):  # they need hours, and their own data
+        words.append("--help")
+    lacks_trunk = "large" in words and not os.environ.get("VREID_DOWNLOAD")
+    if (re.search(NEEDS_GPU, line) or lacks_trunk) and "--help" not in words:
         return program != "vreid" or build_parser().parse_args(words)
     if "--out" in words:
         shutil.rmtree(words[words.index("--out") + 1], ignore_errors=True)
@@ -96,7 +101,7 @@ def run(line, vreid):
     if program == "vreid" and "--ray" not in words:
         return vreid(*words)
     if "benchmarks" in words:  # the peers' sources are not part of the project
-        line = re.sub(r" --(torchreid|fastreid) \S+", "", shlex.join(words)).replace(
+        line = re.sub(r" --(torchreid|fastreid|tracks) \S+", "", shlex.join(words)).replace(
             "traffic.mp4", "north.mp4"
         )
         words = [*shlex.split(line), "--quick"]
@@ -126,6 +131,8 @@ def test_commands(script, folder, vreid):
 def test_python(code, folder):
     for package in {"boxmot", "supervision", "qdrant_client"} & set(re.findall(r"\w+", code)):
         pytest.importorskip(package)
+    if '"large"' in code and not os.environ.get("VREID_DOWNLOAD"):
+        pytest.skip("set VREID_DOWNLOAD=1 to fetch the trunk of large")
     os.remove("cars.gallery")
     frame, boxes = street({1: 10, 2: 200})
     exec(code, {"frame": frame, "boxes": boxes})

@@ -11,7 +11,7 @@ from PIL import Image
 
 from vreid_infer import Embedder, ImageError
 from vreid_infer.backends import batch
-from vreid_infer.models.named import BUNDLED_MODEL
+from vreid_infer.models.named import SMALL
 from vreid_infer.pixels.preprocess import prepare
 from vreid_infer.reports.drawing import draw_vehicle
 
@@ -26,7 +26,7 @@ def assert_same(found, expected):
 @pytest.mark.reported("KaiyangZhou/deep-person-reid#585")
 def test_unit_rows_that_do_not_depend_on_batch_mates(embedder):
     alone = np.vstack([embedder.embed(car) for car in CARS])
-    assert (alone.shape, alone.dtype) == ((21, 512), np.float32)
+    assert (alone.shape, alone.dtype) == ((21, SMALL.dim), np.float32)
     assert_same(np.linalg.norm(alone, axis=1), 1)
     for count in 2, 3, 16, 21:
         assert_same(embedder.embed(CARS[:count]), alone[:count])
@@ -36,12 +36,12 @@ def test_unit_rows_that_do_not_depend_on_batch_mates(embedder):
 
 def test_no_input_gives_no_rows(embedder):
     for nothing in [], iter(()), np.empty((0, 8, 8, 3), np.uint8), np.array([]):
-        assert embedder.embed(nothing).shape == (0, 512)
+        assert embedder.embed(nothing).shape == (0, SMALL.dim)
     for nothing in [], np.empty((0, 4)):
         assert (
             embedder.embed_boxes(FRAME, nothing).shape
             == embedder.get_features(nothing, FRAME).shape
-            == (0, 512)
+            == (0, SMALL.dim)
         )
 
 
@@ -141,7 +141,7 @@ def test_a_missing_gpu_is_an_error():
 
 
 def edited_model(tmp_path, edit):
-    model = onnx.load(BUNDLED_MODEL)
+    model = onnx.load(SMALL.file)
     edit(model)
     onnx.save(model, tmp_path / "edited.onnx")
     return tmp_path / "edited.onnx"
@@ -150,8 +150,8 @@ def edited_model(tmp_path, edit):
 @pytest.mark.reported("JDAI-CV/fast-reid#710")
 def test_non_finite_output_is_an_error_even_when_bad_images_are_not(tmp_path):
     def poison(model):
-        last = [tensor for tensor in model.graph.initializer if list(tensor.dims) == [512]][-1]
-        last.raw_data = np.full(512, np.nan, np.float32).tobytes()
+        last = [tensor for tensor in model.graph.initializer if list(tensor.dims) == [SMALL.dim]][-1]
+        last.raw_data = np.full(SMALL.dim, np.nan, np.float32).tobytes()
 
     with pytest.raises(RuntimeError, match="non-finite"):
         Embedder(edited_model(tmp_path, poison)).embed(FRAME, on_error="nan")
@@ -178,7 +178,7 @@ def test_a_wrong_record_is_refused(tmp_path, change, cause):
 
 @pytest.mark.parametrize("name", ["cut.onnx", "cut.safetensors", "model.pt"])
 def test_damaged_and_foreign_models_are_named(tmp_path, name):
-    (tmp_path / name).write_bytes(BUNDLED_MODEL.read_bytes()[:5000])
+    (tmp_path / name).write_bytes(SMALL.file.read_bytes()[:5000])
     with pytest.raises(ValueError, match=name):
         Embedder(tmp_path / name)
 

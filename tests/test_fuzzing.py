@@ -15,13 +15,12 @@ import pytest
 from tests.helpers import unpack_samples
 from tests.ingest.test_recording import STEADY, record_video
 from vreid_infer import Embedder, Gallery, ModelInfo
-from vreid_infer.backends.onnx_file import as_input
 from vreid_infer.datasets.manifest import read_captures, read_manifest
 from vreid_infer.ingest.recording import Recording
 from vreid_infer.ingest.tracks import read_tracks
 from vreid_infer.ingest.vector_file import read_vectors
 from vreid_infer.models.engine_file import read_engine
-from vreid_infer.pixels.preprocess import prepare_batch
+from vreid_infer.pixels.preprocess import as_input, prepare_batch
 from vreid_infer.support.errors import InputError
 
 EFFORT = int(os.environ.get("VREID_FUZZ_EFFORT", "1"))

@@ -13,6 +13,7 @@ import pytest
 import vreid_infer
 from vreid_infer.bench.sweep import bench
 from vreid_infer.bulk import embed_on_ray
+from vreid_infer.export.adapting import adapt
 from vreid_infer.export.convert import export
 
 ROOT = Path(__file__).parents[1]
@@ -73,7 +74,7 @@ def test_the_architecture_page_lists_the_tree_in_the_order_of_the_layers():
 def test_the_source_files_that_the_docs_name_exist(page):
     files = [
         str(file)
-        for folder in ("vreid_infer", "train", "export", "tests", "benchmarks")
+        for folder in ("vreid_infer", "train", "export", "tests", "benchmarks", "recipes")
         for file in (ROOT / folder).rglob("*.py")
     ]
     named = set(re.findall(r"`([\w/]+\.py)`", page.read_text())) - {"rerank.py"}  # torchreid's
@@ -119,6 +120,7 @@ def test_read_dataset_is_public(vehicles):
         vreid_infer.read_dataset,
         vreid_infer.rerank,
         vreid_infer.retinex,
+        adapt,
         bench,
         embed_on_ray,
         export,

@@ -14,7 +14,7 @@ import vreid_infer
 from tests.helpers import clustered, fastreid_tensors
 from vreid_infer import Embedder, Gallery, evaluate, rerank
 from vreid_infer.export.convert import export
-from vreid_infer.models.named import BUNDLED_MODEL
+from vreid_infer.models.named import SMALL
 from vreid_infer.train import losses
 
 reported = pytest.mark.reported
@@ -22,11 +22,11 @@ reported = pytest.mark.reported
 
 @reported("JDAI-CV/fast-reid#177", "JDAI-CV/fast-reid#465")
 @pytest.mark.parametrize("target", ["onnxruntime", "tensorrt", "boxmot", "ultralytics"])
-def test_no_export_normalises_twice(target, embedder, crops, tmp_path):
-    export(BUNDLED_MODEL, tmp_path / "m.onnx", target=target, precision="fp32", crops=crops[:2])
+def test_no_export_normalises_twice(target, crops, tmp_path):
+    export(SMALL.file, tmp_path / "m.onnx", target=target, precision="fp32", crops=crops[:2])
     vectors = Embedder(tmp_path / "m.onnx", "cpu").embed(crops[::4])
     assert np.median(vectors @ vectors.T) < 0.8
-    assert (vectors * embedder.embed(crops[::4])).sum(1).min() > 0.9999
+    assert (vectors * Embedder(SMALL.file, "cpu").embed(crops[::4])).sum(1).min() > 0.9999
 
 
 @reported("JDAI-CV/fast-reid#488")
@@ -80,7 +80,7 @@ def test_a_classifier_is_dropped_quietly_but_a_missing_neck_is_not(vreid):
 
 @reported("mikel-brostrom/boxmot#2153")
 def test_the_input_size_never_comes_from_the_files_name(embedder, crops, tmp_path):
-    renamed = Embedder(shutil.copy(BUNDLED_MODEL, tmp_path / "osnet_market1501_256x128.onnx"), "cpu", 2)
+    renamed = Embedder(shutil.copy(SMALL.cpu_file, tmp_path / "osnet_market1501_256x128.onnx"), "cpu", 2)
     np.testing.assert_array_equal(renamed.embed(crops[0]), embedder.embed(crops[0]))
 
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from tests.helpers import street
+from vreid_infer.models.named import SMALL
 
 
 def test_boxes_in_every_form(embedder):
@@ -30,7 +31,7 @@ def test_supervisions_detections(embedder):
     frame, boxes = street({1: 10, 2: 200})
     detections = supervision.Detections(np.array(boxes, np.float32))
     assert np.array_equal(embedder.embed_boxes(frame, detections), embedder.embed_boxes(frame, boxes))
-    assert embedder.embed_boxes(frame, supervision.Detections.empty()).shape == (0, 512)
+    assert embedder.embed_boxes(frame, supervision.Detections.empty()).shape == (0, SMALL.dim)
 
 
 @pytest.mark.parametrize("name", ["BotSort", "StrongSort", "DeepOcSort"])

@@ -6,9 +6,12 @@ import torch
 from torch import Tensor, distributed, nn
 
 from vreid_infer.train.batches import Batch
+from vreid_infer.train.inference.devices import half_type
+from vreid_infer.train.models.backbones import freeze, is_resnet
 from vreid_infer.train.models.network import Network
 from vreid_infer.train.objective import Objective
 from vreid_infer.train.settings import Recipe
+from vreid_infer.train.teacher import Teacher
 
 OPTIMISER_PREFIX = "optimiser."  # in a saved state, followed by a parameter's number and a slot's name
 
@@ -20,26 +23,27 @@ class Learner:
     """
 
     def __init__(
-        self, network: Network, teacher: Network | None, classes: int, recipe: Recipe, device: torch.device
+        self, network: Network, teacher: Teacher | None, classes: int, recipe: Recipe, device: torch.device
     ) -> None:
         self.recipe = recipe
         self.device = device
         self.teacher = teacher
+        self._frozen = freeze(network.backbone, recipe.freeze)
         self.objective = Objective(network, classes, recipe)
         self.result = copy.deepcopy(network) if recipe.average else network
 
         self._stored = nn.ModuleDict({"objective": self.objective})
         if recipe.average:
             self._stored["average"] = self.result
-        for module in self._stored, teacher:
-            if module is not None:
-                module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._stored.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
         self._model: nn.Module = self.objective
         if distributed.is_initialized():
-            self._model = nn.parallel.DistributedDataParallel(self.objective)
+            self._model = nn.parallel.DistributedDataParallel(
+                self.objective, find_unused_parameters=not is_resnet(network.design.backbone)
+            )
         self._optimiser = _optimiser_for(self.objective, recipe)
-        self._half = _half_type(device) if recipe.mixed_precision else None
+        self._half = half_type(device) if recipe.mixed_precision else None
         self._scaler = torch.GradScaler(device.type, enabled=self._half == torch.float16)
 
     def step(self, batch: Batch, number: int, rate: float) -> float:
@@ -94,9 +98,10 @@ class Learner:
         labels = batch.labels.to(self.device, non_blocking=True)
         pixels = [tensor.to(self.device, non_blocking=True) for tensor in batch.pixels]
         self._model.train()
+        for layer in self._frozen:
+            layer.training = False  # so that a norm keeps its statistics
         with torch.autocast(self.device.type, self._half, enabled=self._half is not None):
-            with torch.no_grad():
-                taught = self.teacher(pixels[1]) if self.teacher else None
+            taught = self.teacher(pixels[1]) if self.teacher else None
             loss: Tensor = self._model(pixels[0], labels, taught)
         return loss
 
@@ -118,11 +123,3 @@ def _optimiser_for(objective: Objective, recipe: Recipe) -> torch.optim.Optimize
     if recipe.optimiser == "sgd":
         return torch.optim.SGD(groups, momentum=0.9, weight_decay=recipe.weight_decay, nesterov=True)
     return torch.optim.AdamW(groups, weight_decay=recipe.weight_decay, fused=True)
-
-
-def _half_type(device: torch.device) -> torch.dtype | None:
-    """The 16-bit type that the device computes natively, if any."""
-    if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    abilities = torch.cpu.get_capabilities()
-    return torch.bfloat16 if abilities.get("avx512_bf16") or abilities.get("amx_bf16") else None

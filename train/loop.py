@@ -15,7 +15,8 @@ from tqdm import tqdm
 
 from vreid_infer.datasets.dataset import Dataset
 from vreid_infer.datasets.trained_on import PROVENANCE_KEY, marks_for
-from vreid_infer.models.formats import RUN_MODEL
+from vreid_infer.models.formats import ONNX, RUN_MODEL, format_of
+from vreid_infer.models.named import model_file
 from vreid_infer.pixels.decoding import ImageError
 from vreid_infer.support.checks import require_number
 from vreid_infer.support.cores import thread_count
@@ -25,10 +26,12 @@ from vreid_infer.train.curves import draw_curves
 from vreid_infer.train.inference.backend import TorchBackend
 from vreid_infer.train.learner import Learner
 from vreid_infer.train.models.checkpoint import create_network, load_checkpoint, save_checkpoint
+from vreid_infer.train.models.norms import settle_norms
 from vreid_infer.train.processes import Process, joined
 from vreid_infer.train.run_folder import History, RunFolder
 from vreid_infer.train.schedule import rate_factor
 from vreid_infer.train.settings import Architecture, Recipe
+from vreid_infer.train.teacher import Teacher
 from vreid_infer.train.validation import report, usable, validate
 
 SAVE_EVERY_SECONDS = 300
@@ -56,9 +59,9 @@ def train(
         data: Labelled images. If they name no queries, a tenth of the vehicles is held out to validate on.
             Unreadable images are named on standard error, and left out.
         out: The run's folder.
-        start: The architecture of a new network, or a checkpoint to fine-tune.
+        start: The architecture of a new network, or a model's name or checkpoint to fine-tune.
         recipe: How to train.
-        teacher: A checkpoint whose rankings the network learns as well.
+        teacher: A model's name or file, whose rankings the network learns as well.
         device: "auto", "cpu", "cuda" or "cuda:N". Under `torchrun`, each process takes its own GPU.
         workers: Loader processes. By default none on a CPU, and up to 8 for a GPU.
         resume: Whether to go on with an unfinished run in `out`, if there is one.
@@ -73,7 +76,7 @@ def train(
     data = data.for_training()
     with joined(device) as process:
         torch.manual_seed(recipe.seed)
-        teaching = load_checkpoint(teacher) if teacher else None
+        teaching = Teacher(teacher, process.device) if teacher else None
         if isinstance(start, Architecture):
             network = create_network(start, recipe.pretrained)
         else:
@@ -95,6 +98,8 @@ def train(
         if not (resuming or overwrite):
             run.require_unused()
 
+        if not isinstance(start, Architecture) and format_of(model_file(start)) is ONNX:
+            settle_norms(network, batches[0].pixels[0])
         learner = Learner(network, teaching, batches.classes, recipe, process.device)
         history = run.restore(learner) if resuming else History()
         log.info(

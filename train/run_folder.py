@@ -14,6 +14,8 @@ from vreid_infer.support.files import PathLike, write_file
 from vreid_infer.train.learner import Learner
 
 STATE_VERSION = 1
+STATE_FILE = "resume.safetensors"
+DAMAGE = SafetensorError, LookupError, TypeError, json.JSONDecodeError
 
 
 @dataclass
@@ -33,7 +35,7 @@ class RunFolder:
         self.folder = Path(folder)
         self._settings = settings
         self.model = self.folder / RUN_MODEL
-        self.state = self.folder / "resume.safetensors"
+        self.state = self.folder / STATE_FILE
         self.curves = self.folder / "curves.png"
 
     def require_unused(self) -> None:
@@ -53,8 +55,7 @@ class RunFolder:
     def restore(self, learner: Learner) -> History:
         """Load the saved state into a new learner, and return the history up to it."""
         try:
-            with safe_open(self.state, "pt") as file:
-                record = json.loads((file.metadata() or {})["run"])
+            record = _record_in(self.state)
             if record["format_version"] != STATE_VERSION:
                 raise InputError(f"{self.state}: written by a later vreid-infer. Upgrade to resume it.")
             for name, value in self._settings.items():
@@ -65,5 +66,18 @@ class RunFolder:
                     )
             learner.restore(safetensors.torch.load_file(self.state))
             return History(**record["history"])
-        except (SafetensorError, LookupError, TypeError, json.JSONDecodeError) as error:
+        except DAMAGE as error:
             raise InputError(f"{self.state}: damaged ({error}). Pass --overwrite to start again.") from error
+
+
+def begun_with(folder: PathLike) -> dict[str, Any]:
+    """The settings of the unfinished run in a folder. Empty if there is none, or it is damaged."""
+    try:
+        return dict(_record_in(Path(folder, STATE_FILE))["settings"])
+    except (FileNotFoundError, *DAMAGE):
+        return {}
+
+
+def _record_in(state: Path) -> Any:
+    with safe_open(state, "pt") as file:
+        return json.loads((file.metadata() or {})["run"])

@@ -7,6 +7,7 @@ from vreid_infer.support.checks import require_choice, require_number
 from vreid_infer.support.errors import InputError
 
 T = TypeVar("T")
+SIGLIP = "siglip2"  # the backbone of `large`
 
 
 def _option(default: T, text: str, *choices: T, only: str | None = None) -> T:
@@ -23,10 +24,10 @@ def _check_choices(settings: Any) -> None:
 class Architecture:
     """Which network to build. The defaults are the SDLAU paper's."""
 
-    model: str = _option("sdlau", "the architecture", "sdlau", "lfasm", "fastreid")
-    backbone: str = _option("resnet50", "a timm ResNet, optionally with a weights tag")
+    model: str = _option("sdlau", "the architecture", "sdlau", "lfasm", "fastreid", "fused")
+    backbone: str = _option("resnet50", f"{SIGLIP}, or a timm model with any weights tag")
     stages: int = _option(4, "backbone stages to keep", 3, 4)
-    last_stride: int = _option(2, "stride of the fourth stage", 1, 2)
+    last_stride: int = _option(2, "stride of a ResNet's fourth stage", 1, 2)
     size: int = _option(384, "input side in pixels")
     dim: int = _option(512, "vector length")
     retinex: bool = _option(True, "Retinex preprocessing")
@@ -86,7 +87,8 @@ class Recipe:
     erase: float = _option(0.5, "share of images with a random patch erased")
     distort: float = _option(0.0, "strength of random viewpoint, colour, light and blur changes, 0 to 1")
     repaint: float = _option(0.0, "share of a batch's vehicles that are recoloured copies, 0 to 0.5")
-    pretrained: bool = _option(True, "start from ImageNet weights")
+    pretrained: bool = _option(True, "start from the backbone's published weights")
+    freeze: float = _option(0.0, "share of the backbone's layers, from its input on, that do not learn")
     mixed_precision: bool = _option(True, "compute in 16 bits where the hardware has it")
     validate_every: int = _option(5, "epochs between validations")
     seed: int = _option(0, "seed of the initial weights, batches and augmentation")
@@ -94,7 +96,7 @@ class Recipe:
     def __post_init__(self) -> None:
         _check_choices(self)
         lows = {"epochs": 1, "validate_every": 1, "batch_vehicles": 2, "batch_images": 2}
-        shares = ("warmup", "label_smoothing", "dropout", "erase", "distort")
+        shares = ("warmup", "label_smoothing", "dropout", "erase", "distort", "freeze")
         highs = {"repaint": 0.5, "average": 0.99999, **dict.fromkeys(shares, 1)}
         for name, value in vars(self).items():
             if not isinstance(value, (str, bool)):

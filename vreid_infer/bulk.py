@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from vreid_infer.backends.loading import served_file
 from vreid_infer.datasets.manifest import Capture
 from vreid_infer.ingest.parquet import EmbedFiles, Row, WorkerSettings, rows_for, unreadable_in
-from vreid_infer.models.named import model_file
+from vreid_infer.models.named import model_file, model_reference, named_model
 from vreid_infer.pixels.decoding import ImageError
 from vreid_infer.support.errors import InputError, RunError
 from vreid_infer.support.extras import import_extra
@@ -43,7 +44,7 @@ def embed_on_ray(
     Args:
         files: Paths of images. An unreadable one gets a row that says so.
         out: A new folder, which appears only when it is complete.
-        model: A model file or a training run's folder. By default, the bundled model.
+        model: A model's name or file, or a training run's folder. By default, "small".
         threads: The cores of one worker. By default, 4.
         worker: The class that embeds a batch; it is given the arguments of `EmbedFiles`.
     """
@@ -56,7 +57,11 @@ def write_parquet_on_ray(
 ) -> list[str]:
     """Do as `embed_on_ray` does, with every setting. Returns a message for each unreadable file."""
     # A mistake that a worker met would arrive as a dead actor.
-    model = settings.model and model_file(settings.model).absolute()
+    model = model_reference(settings.model)
+    if named := named_model(model):
+        served_file(named, on_gpu=False)
+    else:
+        model_file(model)
     if settings.device not in ("auto", "cpu", "cuda"):
         raise InputError(
             f"expected the device auto, cpu or cuda, got {settings.device}: Ray gives each worker its GPU."

@@ -7,12 +7,13 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from vreid_infer.backends.buckets import CroppingBackend
+from vreid_infer.backends.buckets import GpuBackend
 from vreid_infer.backends.cuda.frames import GpuArray, device_image
 from vreid_infer.backends.loading import open_backend
 from vreid_infer.backends.merging import MergingBackend
 from vreid_infer.backends.pipeline import Blocks, OnError, checked, collect, stream, stream_gpu_crops
 from vreid_infer.backends.protocol import Backend
+from vreid_infer.models.named import model_reference
 from vreid_infer.models.record import ModelInfo
 from vreid_infer.pixels.boxes import Boxes, crop_boxes
 from vreid_infer.pixels.images import Color, ImageInput, load, require_color, rgb_view
@@ -33,7 +34,7 @@ _reopening: dict[int, threading.Lock] = {}  # by process, since a fork may copy 
 class _Arguments(NamedTuple):
     """What it takes to open the same Embedder in another process."""
 
-    path: str | None
+    model: str | None
     device: str
     threads: int | None
     merge_wait: float | None
@@ -43,12 +44,12 @@ class _Arguments(NamedTuple):
 class Embedder:
     """Turns pictures of vehicles into unit vectors, whose dot product is high for the same vehicle.
 
-    One Embedder is safe to share among threads. It pickles as a reference to its model file, and opens
-    that file again after a fork.
+    One Embedder is safe to share among threads. It pickles as a reference to its model, and opens
+    that again after a fork.
 
     Args:
-        model: A .onnx, .engine or .safetensors file from this library, or a training run's folder.
-            By default, the bundled model.
+        model: "small" (the default), or "large" for other cameras and other sides, which downloads 372 MB
+            once. Or a .onnx, .engine or .safetensors file from this library, or a training run's folder.
         device: "auto", "cpu", "cuda" or "cuda:N". A GPU that is asked for and not obtained is an error.
         threads: How many cores one call uses. By default, all.
         merge_wait: If set, a small call waits up to this many seconds for others to share its batch.
@@ -68,8 +69,7 @@ class Embedder:
         merge_wait: float | None = None,
         merge_queue: int = 1024,
     ) -> None:
-        path = None if model is None else os.path.abspath(model)
-        self._open(_Arguments(path, device, threads, merge_wait, merge_queue))
+        self._open(_Arguments(model_reference(model), device, threads, merge_wait, merge_queue))
 
     @property
     def info(self) -> ModelInfo:
@@ -168,7 +168,7 @@ class Embedder:
         """Crop where the frame is, if the backend can read it there, and otherwise on the host."""
         backend = self._backend()
         on_gpu = device_image(frame, color)
-        if on_gpu and isinstance(self._opened, CroppingBackend) and self._opened.reads(on_gpu):
+        if on_gpu and isinstance(self._opened, GpuBackend) and self._opened.reads(on_gpu):
             return stream_gpu_crops(self._opened, crop_boxes(on_gpu, xyxy, nearest))
         pixels = on_gpu.download() if on_gpu else load(rgb_view(frame, color))
         crops = crop_boxes(pixels, xyxy, nearest)
@@ -176,9 +176,9 @@ class Embedder:
 
     def _open(self, arguments: _Arguments, fingerprint: str | None = None) -> None:
         """Load the model. With a `fingerprint`, the file must still hold that very model."""
-        opened = open_backend(arguments.path, arguments.device, thread_count(arguments.threads))
+        opened = open_backend(arguments.model, arguments.device, thread_count(arguments.threads))
         if fingerprint is not None and opened.info.fingerprint != fingerprint:
-            name = arguments.path or "the bundled model"
+            name = arguments.model or "the default model"
             raise InputError(f"{name}: is no longer the model {fingerprint}. Make a new Embedder.")
         self._serving = opened
         if arguments.merge_wait is not None:

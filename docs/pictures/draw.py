@@ -8,7 +8,6 @@ import numpy as np
 from vreid_infer import Embedder, retinex
 from vreid_infer.bench.plot import draw_report
 from vreid_infer.bench.sweep import bench
-from vreid_infer.models.named import BUNDLED_MODEL
 from vreid_infer.reports.demo import draw_ranking, run_demo
 from vreid_infer.reports.drawing import draw_vehicle
 from vreid_infer.train.inference.explain import draw_explanation
@@ -26,4 +25,4 @@ cv2.imwrite(
 )
 draw_report(bench(budget_ms=10), HERE / "bench.png")
 draw_ranking(run_demo(Embedder()), HERE / "demo.png")
-draw_explanation(BUNDLED_MODEL, [draw_vehicle(5, 30), draw_vehicle(5, 50, 0.8)], HERE / "explain.png")
+draw_explanation("small", [draw_vehicle(5, 30), draw_vehicle(5, 50, 0.8)], HERE / "explain.png")

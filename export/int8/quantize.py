@@ -24,6 +24,7 @@ from vreid_infer.export.graph import (
     works_on_maps,
 )
 from vreid_infer.export.int8.equalize import equalize
+from vreid_infer.export.int8.products import Spreads, measure_spreads, quantize_products
 from vreid_infer.export.int8.ranges import Floats, Grid, Observed, observe
 from vreid_infer.export.int8.rounding import mean_response, round_weights
 from vreid_infer.support.arrays import Pixels
@@ -35,10 +36,28 @@ EQUALIZING_CROPS = 32
 
 
 def quantize_for_cpu(model: ir.Model, crops: Pixels) -> None:
-    """Put uint8 on both sides of all work on feature maps, so that the maps never return to floats.
+    """Quantise for ONNX Runtime. `crops` are typical inputs, prepared as (N, H, W, 3) RGB."""
+    spreads = measure_spreads(model, crops)
+    if _convolutions_in(model.graph):
+        _quantize_maps_for_cpu(model, crops)
+    quantize_products_for_cpu(model, spreads)
 
-    `crops` are typical inputs, prepared as (N, H, W, 3) RGB.
-    """
+
+def quantize_products_for_cpu(model: ir.Model, spreads: Spreads) -> None:
+    """Quantise only a transformer's products for ONNX Runtime, from what `measure_spreads` found."""
+    quantize_products(model, spreads, CPU_WEIGHT_LIMIT, np.uint8(128))
+
+
+def quantize_for_tensorrt(model: ir.Model, crops: Pixels) -> None:
+    """Quantise for TensorRT. `crops` are typical inputs, prepared as (N, H, W, 3) RGB."""
+    spreads = measure_spreads(model, crops)
+    if _convolutions_in(model.graph):
+        _quantize_maps_for_tensorrt(model, crops)
+    quantize_products(model, spreads, TENSORRT_WEIGHT_LIMIT, np.int8(0))
+
+
+def _quantize_maps_for_cpu(model: ir.Model, crops: Pixels) -> None:
+    """Put uint8 on both sides of all work on feature maps, so that the maps never return to floats."""
     _replace_means(model.graph)
     prune(model)
     equalize(model, crops[:EQUALIZING_CROPS])
@@ -49,7 +68,7 @@ def quantize_for_cpu(model: ir.Model, crops: Pixels) -> None:
     seen = observe(model, gridded, crops)
     grids = {tensor: observed.unsigned_grid() for tensor, observed in seen.items()}
 
-    (image,) = data_inputs(_stem(model.graph))
+    (image,) = data_inputs(_convolutions_in(model.graph)[0])
     black_and_white = np.stack([np.zeros_like(crops[0]), np.full_like(crops[0], 255)])
     grids[image] = observe(model, [image], black_and_white)[image].unsigned_grid()  # one step a grey level
     for node in integer:
@@ -62,15 +81,14 @@ def quantize_for_cpu(model: ir.Model, crops: Pixels) -> None:
         _round_for(readers, model.graph, tensor, grid, seen)
 
 
-def quantize_for_tensorrt(model: ir.Model, crops: Pixels) -> None:
+def _quantize_maps_for_tensorrt(model: ir.Model, crops: Pixels) -> None:
     """Put symmetric int8 at the inputs of convolutions and shortcuts; TensorRT fuses what lies between.
 
-    `crops` are typical inputs, prepared as (N, H, W, 3) RGB. The stem stays in floats, because a symmetric
-    grid cannot hold the pixels' 256 levels.
+    The stem stays in floats, because a symmetric grid cannot hold the pixels' 256 levels.
     """
     equalize(model, crops[:EQUALIZING_CROPS])
     integer = _integer_nodes(model.graph)
-    integer.remove(_stem(model.graph))
+    integer.remove(_convolutions_in(model.graph)[0])
     convolutions = [node for node in integer if node.op_type == "Conv"]
 
     readers = defaultdict(list)  # of each tensor that is rounded
@@ -128,8 +146,9 @@ def _quantize_weights(graph: ir.Graph, conv: ir.Node, grid: Grid, seen: Observed
         conv.replace_input_with(2, add_constant(graph, bias))
 
 
-def _stem(graph: ir.Graph) -> ir.Node:
-    return next(node for node in graph if node.op_type == "Conv")
+def _convolutions_in(graph: ir.Graph) -> list[ir.Node]:
+    """Those that work on maps, the stem first."""
+    return [node for node in graph if node.op_type == "Conv" and works_on_maps(node)]
 
 
 def _integer_nodes(graph: ir.Graph) -> list[ir.Node]:

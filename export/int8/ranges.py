@@ -4,15 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from vreid_infer.backends.onnx_file import OnnxFile
-from vreid_infer.export.graph import to_proto
-from vreid_infer.models.record import INPUT
+from vreid_infer.export.probing import tensors_on
 from vreid_infer.support.arrays import Pixels
-from vreid_infer.support.cores import thread_count
 
 Floats = NDArray[np.float32]
 SAMPLES_PER_CROP = 2048
@@ -58,16 +54,10 @@ class Observed:
 
 def observe(model: ir.Model, tensors: Sequence[ir.Value], crops: Pixels) -> dict[ir.Value, Observed]:
     """Run the float model on each of the prepared crops, and note what these NCHW tensors hold."""
-    if not tensors:
-        return {}
-    probe = to_proto(model)
-    names = [tensor.name for tensor in tensors]
-    probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    session = OnnxFile(probe.SerializeToString(), "the float model").open(thread_count(None))
     seen: dict[ir.Value, Observed] = {}
     rng = np.random.default_rng(0)
-    for crop in crops:
-        for tensor, maps in zip(tensors, session.run(names, {INPUT: crop[None]}), strict=True):
+    for arrays in tensors_on(model, tensors, crops):
+        for tensor, maps in zip(tensors, arrays, strict=True):
             if tensor not in seen:
                 seen[tensor] = Observed(np.zeros_like(maps), np.zeros(maps.shape[1], np.float32))
             observed = seen[tensor]

@@ -1,22 +1,34 @@
 """Needs a GPU. Each backend is tested if its package is installed."""
 
 import gc
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 
 import numpy as np
 import onnxruntime as ort
 import pytest
 import torch
 
-from tests.helpers import TINY_FLAGS, clustered, cosines, hard_homographies
-from vreid_infer import Embedder, Gallery
+from tests.helpers import TINY_FLAGS, clustered, cosines, hard_homographies, needs_download
+from vreid_infer import Embedder, Gallery, ModelInfo
+from vreid_infer.backends.cuda import driver, kernels
+from vreid_infer.backends.cuda.frames import device_image
 from vreid_infer.backends.cuda.plugin import plugin_path
 from vreid_infer.cli.entry import main
 from vreid_infer.export.convert import export
+from vreid_infer.models.named import LARGE, SMALL, SMALL_1, model_file
+from vreid_infer.pixels.boxes import crop_boxes
+from vreid_infer.pixels.preprocess import prepare_batch
 from vreid_infer.train.inference.cuda_backend import kernel_warp
 from vreid_infer.train.models.perspective import warp
 
 pytestmark = pytest.mark.gpu
+
+
+def require_cuda_provider():
+    if "CUDAExecutionProvider" not in ort.get_available_providers():
+        pytest.skip("needs onnxruntime-gpu")
 
 
 @pytest.fixture(params=["pytorch", "onnxruntime", "tensorrt"])
@@ -24,9 +36,8 @@ def model(request, checkpoint, exported, tmp_path):
     if request.param == "pytorch":
         return checkpoint
     if request.param == "onnxruntime":
-        if "CUDAExecutionProvider" not in ort.get_available_providers():
-            pytest.skip("needs onnxruntime-gpu")
-        return exported()
+        require_cuda_provider()
+        return exported("tensorrt", "fp16")
     pytest.importorskip("tensorrt")
     export(exported(), tmp_path / "m.engine", max_batch=16)
     return tmp_path / "m.engine"
@@ -42,12 +53,80 @@ def test_the_warp_kernel(layout, dtype, tolerance, shape):
     assert (found - warp(maps.float(), homographies)).abs().max() <= tolerance
 
 
+def test_the_crop_kernel():
+    frame = np.random.default_rng(0).integers(0, 256, (301, 403, 3), np.uint8)
+    boxes = [[0, 0, 403, 301], [402, 300, 403, 301], *([n, 2 * n, 30 + 5 * n, 20 + 4 * n] for n in range(70))]
+    out = torch.empty(len(boxes), 80, 80, 3, dtype=torch.uint8, device="cuda")
+    on_gpu = crop_boxes(device_image(torch.from_numpy(frame).cuda(), "bgr"), boxes)
+    kernels.resize_crops(driver.get_device(0), 0, on_gpu, out.data_ptr(), 80)
+    expected = prepare_batch(crop_boxes(frame, boxes), ModelInfo("sdlau", 80, 8, None))
+    assert np.abs(out.cpu().numpy().astype(int) - expected).max() <= 1
+
+
 def test_any_batch_from_many_threads(model, checkpoint, crops):
     served, expected = Embedder(model, "cuda"), Embedder(checkpoint, "cpu").embed(crops * 3)
     with ThreadPoolExecutor(8) as pool:
         results = pool.map(served.embed, ((crops * 3)[n : 2 * n + 1] for n in range(70)))
     for n, rows in enumerate(results):
         assert cosines(rows, expected[n : 2 * n + 1]).mean() >= 0.999
+
+
+@pytest.mark.parametrize("target", ["onnxruntime", "boxmot"])
+def test_exports_for_other_targets(exported, crops, target):
+    require_cuda_provider()
+    served, expected = Embedder(exported(target), "cuda"), Embedder(exported(), "cpu").embed(crops)
+    for count in 48, 1, 5, 48:
+        assert cosines(served.embed(crops[:count]), expected[:count]).min() >= 0.999
+
+
+@pytest.mark.parametrize(
+    "named", [SMALL, SMALL_1, pytest.param(LARGE, marks=needs_download)], ids=lambda named: named.name
+)
+def test_a_named_model_runs_in_16_bits_by_default(named, crops):
+    require_cuda_provider()
+    served = Embedder(named.name)
+    assert (served.device, served.info.precision) == ("cuda:0", "fp16")
+    assert cosines(served.embed(crops), Embedder(model_file(named.name), "cpu").embed(crops)).min() >= 0.999
+
+
+@contextmanager
+def a_detector_that_waits_for_the_device():
+    """As Ultralytics does around each stage. Gives the errors that it met."""
+    errors, stop = [], threading.Event()
+
+    def wait_again_and_again():
+        while not stop.wait(0.0005):
+            try:
+                torch.cuda.synchronize()
+            except RuntimeError as error:
+                errors.append(error)
+
+    thread = threading.Thread(target=wait_again_and_again)
+    thread.start()
+    try:
+        yield errors
+    finally:
+        stop.set()
+        thread.join()
+
+
+def test_serving_beside_a_detector(model, checkpoint, crops):
+    served, expected = Embedder(model, "cuda"), Embedder(checkpoint, "cpu").embed(crops)
+    with a_detector_that_waits_for_the_device() as errors:
+        for count in 1, 48, 2, 20, 3, 9, 5:
+            assert cosines(served.embed(crops[:count]), expected[:count]).mean() >= 0.999
+    assert not errors
+
+
+def test_work_that_reads_the_host_is_never_replayed():
+    device = driver.get_device(0)
+    with device.current(), closing(driver.Resources(device)) as resources:
+        stream, memory, host = resources.stream(), resources.memory(16), resources.pinned((8,), np.uint8)
+        assert resources.graph(
+            stream, lambda: driver.call("cuMemcpyDtoDAsync", memory, memory + 8, 8, stream)
+        )
+        upload = "cuMemcpyHtoDAsync", memory, host.ctypes.data, 8, stream
+        assert resources.graph(stream, lambda: driver.call(*upload)) is None
 
 
 def test_a_frame_on_the_gpu_gives_the_hosts_vectors(model):

@@ -2,6 +2,7 @@
 
 import gc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -9,7 +10,6 @@ import pytest
 from tests.helpers import cosines
 from vreid_infer import Embedder, ImageError
 from vreid_infer.backends import onnx_cuda
-from vreid_infer.backends.buckets import BucketedBackend
 from vreid_infer.backends.cuda import driver
 from vreid_infer.backends.onnx_file import OnnxFile
 from vreid_infer.cli.entry import main
@@ -35,9 +35,11 @@ def engine_path(fake_gpu, exported, tmp_path):
 def test_any_batch_is_split_and_padded(fake_gpu, engine_path, exported, crops, capturable):
     fake_gpu.capturable, fake_gpu.driver.graph_launches = capturable, 0
     served, expected = Embedder(engine_path, threads=1), Embedder(exported("tensorrt"), "cpu").embed(crops)
+    prepared = fake_gpu.batches.copy()
+    assert set(prepared) == {1, 2, 4, 6}
     for count in 5, 1, 3, 6, 48, 3:
         np.testing.assert_allclose(served.embed(crops[:count]), expected[:count], atol=1e-5)
-    assert served.device == "cuda:0" and fake_gpu.batches == [6, 1, 4]  # each bucket is prepared once
+    assert served.device == "cuda:0" and fake_gpu.batches == prepared  # nothing is captured while it serves
     assert bool(fake_gpu.driver.graph_launches) == capturable
 
 
@@ -117,17 +119,34 @@ def test_a_triton_repository_with_an_engine(fake_gpu, exported, tmp_path):
 
 
 @sdlau_only
-def test_bound_buffers_on_onnx_runtimes_cpu_provider(exported, crops):
-    model = OnnxFile.read(exported())
-    info = model.info(session := model.open(1))
-    backend = BucketedBackend(info, 0, 1, 8, [onnx_cuda.BoundSlot(session, info, "cpu", 0)])
-    pixels = prepare_batch(crops, info)
-    results = [
-        (start, backend.run(pixels[start : start + count])) for start, count in enumerate((4, 3, 19, 1))
-    ]
-    expected = session.run(None, {"images": pixels})[0]
-    for start, rows in results:
-        np.testing.assert_allclose(rows, expected[start : start + len(rows)], atol=1e-5)
+@pytest.mark.parametrize("target", ["tensorrt", "boxmot"])
+def test_onnx_runtime_replays_graphs_for_any_batch(fake_gpu, exported, crops, target):
+    from tests import fake_cuda
+
+    class OnFakeGpu(OnnxFile):
+        def open(self, threads, provider):
+            stream = int(provider[1]["user_compute_stream"])
+            self.session = fake_cuda.CudaSession(super().open(threads), fake_gpu.driver, stream)
+            return self.session
+
+    model = OnFakeGpu.read(exported(target))
+    backend = onnx_cuda.OnnxCudaBackend(model, 0, 1)
+    runs_to_capture = model.session.runs
+    pixels = prepare_batch(crops * 2, backend.info)
+    expected = Embedder(exported(target), "cpu").embed(crops * 2)
+    for start, count in enumerate((4, 3, 70, 1)):
+        rows = slice(start, start + count)
+        np.testing.assert_allclose(backend.run(pixels[rows]), expected[rows], atol=1e-5)
+    assert model.session.runs == runs_to_capture
+
+
+def test_work_that_reads_the_host_is_never_replayed(fake_gpu):
+    device = driver.get_device(0)
+    with device.current(), closing(driver.Resources(device)) as resources:
+        stream, memory, host = resources.stream(), resources.memory(8), resources.pinned((8,), np.uint8)
+        assert resources.graph(stream, lambda: driver.call("cuMemsetD8Async", memory, 0, 8, stream))
+        upload = "cuMemcpyHtoDAsync", memory, host.ctypes.data, 8, stream
+        assert resources.graph(stream, lambda: driver.call(*upload)) is None
 
 
 def test_a_gpu_that_onnx_runtime_cannot_start_is_never_silent(fake_gpu, capsys):

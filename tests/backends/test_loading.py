@@ -19,9 +19,7 @@ def test_a_name_gives_its_format_in_any_letter_case(name, backend):
 
 
 def test_a_backend_that_cannot_run_the_file_is_refused():
-    with pytest.raises(
-        ValueError, match=r"backend for bundled\.onnx to be one of 'onnxruntime', got 'pytorch'"
-    ):
+    with pytest.raises(ValueError, match=r"backend for small to be one of 'onnxruntime', got 'pytorch'"):
         open_backend(None, "cpu", 1, "pytorch")
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from vreid_infer import Embedder, ImageError
-from vreid_infer.models.named import BUNDLED_MODEL
+from vreid_infer.models.named import SMALL
 
 
 def watch(served, before=lambda: None):
@@ -66,13 +66,13 @@ def test_the_queue_is_bounded_and_a_failure_does_not_clog_it(crops):
                 served.embed(crops[1])
         finally:
             release.set()
-    assert "failed" in str(first.exception()) and served.embed(crops[1]).shape == (1, 512)
+    assert "failed" in str(first.exception()) and served.embed(crops[1]).shape == (1, SMALL.dim)
 
 
 def test_a_pickle_is_a_reference_to_that_very_model(embedder, crops, exported, tmp_path):
     assert len(stored := pickle.dumps(embedder)) < 300
     assert np.array_equal(pickle.loads(stored).embed(crops[0]), embedder.embed(crops[0]))
-    stored = pickle.dumps(Embedder(shutil.copy(BUNDLED_MODEL, tmp_path / "m.onnx"), "cpu"))
+    stored = pickle.dumps(Embedder(shutil.copy(SMALL.file, tmp_path / "m.onnx"), "cpu"))
     shutil.copy(exported(), tmp_path / "m.onnx")
     with pytest.raises(ValueError, match="no longer"):
         pickle.loads(stored)
@@ -97,7 +97,7 @@ if __name__ == "__main__":
             assert numpy.allclose(pool.apply(served.embed, [files]), expected, atol=1e-5)
 """
     )
-    model = BUNDLED_MODEL if kind == "onnx" else checkpoint
+    model = SMALL.file if kind == "onnx" else checkpoint
     subprocess.run([sys.executable, "script.py", model, *crops[:5]], check=True, timeout=120, cwd=tmp_path)
 
 

@@ -15,6 +15,7 @@ from vreid_infer.bench.results import Agreement, Report, Result
 from vreid_infer.bench.stages import Requests, Split
 from vreid_infer.bench.timing import Latency, time_in_turns
 from vreid_infer.bench.variants import Variant
+from vreid_infer.models.named import SMALL
 
 sdlau_only = pytest.mark.parametrize("checkpoint", ["sdlau"], indirect=True)
 BRIEFLY = "--seconds", 0.1, "--gallery-size", 50
@@ -52,7 +53,7 @@ def test_each_stage_gets_its_own_time(clock, embedder, crops):
     seen = []
     backend = SimpleNamespace(info=embedder.info, device="cpu", batch_size=8, lanes=1)
     backend.run = lambda batch, alone: passing(
-        0.02, seen.append(batch.copy()) or np.eye(len(batch), 512, dtype="f4")
+        0.02, seen.append(batch.copy()) or np.eye(len(batch), SMALL.dim, dtype="f4")
     )
     gallery = SimpleNamespace(search=lambda vectors, k: passing(0.003, None))
     requests = Requests(backend, [crop.read_bytes() for crop in crops[:6]], 2, gallery)
@@ -74,9 +75,16 @@ def test_the_best_setting_keeps_the_budget_and_agrees():
     assert [one and one.batch for one in best] == [16, 16, 4, 1, None]
 
 
-def test_the_bundled_model(vreid, tmp_path):
+def test_the_default_model_is_timed_as_it_is_served(vreid):
+    arguments = "--batch", 2, "--threads", 1, "--device", "cpu", "--json", *BRIEFLY
+    fp32, int8 = json.loads(vreid("bench", *arguments).out)["results"]
+    assert fp32["export"] == "vreid export -o best.onnx --precision fp32"
+    assert int8["export"] is None and int8["agreement"]["passes"]
+
+
+def test_a_model_in_floats(vreid, tmp_path):
     arguments = "--batch", "3,1", "--threads", "1,2", "--device", "cpu", "--budget", 9999, *BRIEFLY
-    table = vreid("bench", *arguments, "-o", "out.json", "--plot", "out.png").out
+    table = vreid("bench", "small-1", *arguments, "-o", "out.json", "--plot", "out.png").out
     report = json.loads((tmp_path / "out.json").read_text())
     settings = [(row["precision"], row["threads"], row["batch"]) for row in report["results"]]
     assert settings == [(p, t, b) for p in ("fp32", "int8") for t in (1, 2) for b in (1, 3)]
@@ -111,7 +119,7 @@ def test_a_checkpoint_and_the_command_that_it_suggests(vreid, checkpoint, vehicl
 
 def test_a_variant_that_cannot_run_is_named(vreid, vehicles):
     arguments = "--batch", 1, "--threads", 1, "--budget", 1e-6, "--data", vehicles / "000", *BRIEFLY
-    table = vreid("bench", "--device", "cpu,cuda:99", "--precision", "fp32,int8", *arguments).out
+    table = vreid("bench", "small-1", "--device", "cpu,cuda:99", "--precision", "fp32,int8", *arguments).out
     assert "Skipped onnxruntime cpu int8: INT8 needs" in table and "Skipped onnxruntime cuda:99 fp32" in table
     assert "No setting" in table.splitlines()[-1]
 

@@ -10,7 +10,7 @@ from PIL import Image
 from tests.helpers import TINY_FLAGS
 from vreid_infer import Calibration
 from vreid_infer.export.stored_record import copy_with_calibration
-from vreid_infer.models.named import BUNDLED_MODEL
+from vreid_infer.models.named import SMALL
 from vreid_infer.train.inference.explain import correspondences
 
 
@@ -73,7 +73,7 @@ def test_explain(vreid, vehicles, checkpoint):
 def test_explain_draws_sure_lines_only_for_a_calibrated_match(vreid, vehicles, monkeypatch):
     styles = []
     monkeypatch.setattr(Axes, "plot", lambda axes, x, y, style, **looks: styles.append(style))
-    copy_with_calibration(BUNDLED_MODEL, Path("sure.onnx"), Calibration(0.01, (1.0, 1e-3), (0.9, 0.9), 0.0))
+    copy_with_calibration(SMALL.file, Path("sure.onnx"), Calibration(0.01, (1.0, 1e-3), (0.9, 0.9), 0.0))
     for other, model, expected in (
         ("002", [], set()),
         ("001", [], {":"}),
@@ -103,7 +103,7 @@ def test_correspondences_find_a_shift():
         ("train DATA --out run --no-ptn", "no part 'ptn'"),
         ("train DATA --out run --epochs 0", "epochs"),
         ("train DATA --out run --device cuda:99", "cuda:99"),
-        ("train DATA --out run --workers -1", "workers"),
+        ("train DATA --out run --recipe small --workers -1", "workers"),
         ("embed DATA -o v.parquet --ray --model nowhere.onnx", "nowhere.onnx"),
     ],
 )

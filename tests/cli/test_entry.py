@@ -14,6 +14,7 @@ from vreid_infer.cli import demo
 from vreid_infer.cli.entry import COMMANDS, main
 from vreid_infer.cli.failures import explain_failure
 from vreid_infer.embedder import Embedder
+from vreid_infer.models.named import SMALL
 from vreid_infer.support.errors import InputError, RunError
 
 
@@ -78,7 +79,7 @@ def test_torch_running_out_of_memory_is_no_bug():
 
 def test_the_log_is_silent_unless_asked_for(vreid, vehicles):
     out, err = vreid("index", vehicles / "000", "-o", "\x1b[2Jg", "--verbose")
-    assert "06d778b7c089883b" in err and "committed 4 images" in err and "\x1b" not in err
+    assert SMALL.fingerprint in err and "committed 4 images" in err and "\x1b" not in err
     assert vreid("index", vehicles / "000", "-o", "quiet") == (out, "")
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from vreid_infer import Embedder, Gallery
 from vreid_infer.ingest import indexing
+from vreid_infer.models.named import SMALL
 from vreid_infer.reports.drawing import draw_vehicle
 
 
@@ -74,10 +75,10 @@ def test_calibrate_then_no_match(vreid, tmp_path):
         assert "no match" in vreid("search", "stranger/30.jpg", *options).out
         assert "no match" not in vreid("search", "cars/1/30.jpg", *options).out
     with Gallery("g", Embedder("m.onnx").info) as gallery:
-        assert gallery.search([1] * 512).threshold == result["threshold"]
+        assert gallery.search([1] * SMALL.dim).threshold == result["threshold"]
     vreid("calibrate", "--clear", "--gallery", "g", "--model", "m.onnx", "-o", "m.onnx", "--overwrite")
     with Gallery("g", Embedder("m.onnx").info) as gallery:
-        assert gallery.search([1] * 512).threshold is None
+        assert gallery.search([1] * SMALL.dim).threshold is None
 
 
 def test_a_calibrated_checkpoint_passes_it_on(vreid, vehicles, checkpoint, monkeypatch):

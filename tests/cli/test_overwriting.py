@@ -9,7 +9,7 @@ import pytest
 from tests.export.importers.test_foreign_onnx import foreign
 from tests.helpers import film, unpack_samples
 from vreid_infer import Embedder
-from vreid_infer.models.named import BUNDLED_MODEL
+from vreid_infer.models.named import SMALL
 
 
 @pytest.fixture(autouse=True)
@@ -73,7 +73,7 @@ def test_the_same_model_and_an_empty_file_may_be_replaced(vreid):
     ],
 )
 def test_an_input_is_never_the_output(vreid, command):
-    shutil.copy(BUNDLED_MODEL, "mine.onnx")
+    shutil.copy(SMALL.file, "mine.onnx")
     os.link("mine.onnx", "link.onnx")
     film("north", (1, 2))
     Path("quiet.txt").touch()

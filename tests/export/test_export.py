@@ -130,7 +130,9 @@ def test_labels_give_the_change_in_map_and_guard_int8(vreid, vehicles, tmp_path,
     class Forgetful(OnnxBackend):
         def run(self, batch, alone=True):
             vectors = super().run(batch, alone)[:, :2]
-            return np.pad(vectors / np.linalg.norm(vectors, axis=1, keepdims=True), ((0, 0), (0, 510)))
+            return np.pad(
+                vectors / np.linalg.norm(vectors, axis=1, keepdims=True), ((0, 0), (0, self.info.dim - 2))
+            )
 
     monkeypatch.setattr(convert, "OnnxBackend", Forgetful)
     monkeypatch.setattr(convert, "required_cosine", lambda precision: -1)

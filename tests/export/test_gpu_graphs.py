@@ -20,8 +20,9 @@ from vreid_infer.export.convert import export
 from vreid_infer.export.engine import build_plan
 from vreid_infer.export.graph import to_proto
 from vreid_infer.pixels.preprocess import prepare_batch
-from vreid_infer.train.inference.half_network import HalfNetwork, TorchRetinex
+from vreid_infer.train.inference.half_network import HalfNetwork
 from vreid_infer.train.models.checkpoint import load_checkpoint
+from vreid_infer.train.models.retinex import TorchRetinex
 
 lfasm_only = pytest.mark.parametrize("checkpoint", ["lfasm"], indirect=True)
 sdlau_only = pytest.mark.parametrize("checkpoint", ["sdlau"], indirect=True)
@@ -174,7 +175,7 @@ def test_impossible_exports_are_refused(exported, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_bundled_model_converts_without_torch(tmp_path):
+def test_the_default_model_converts_without_torch(tmp_path):
     code = "import sys; sys.modules['torch'] = None; from vreid_infer.cli import main; sys.exit(main())"
     subprocess.run(
         [sys.executable, "-c", code, "export", "--target", "tensorrt", "-o", "m.onnx"],

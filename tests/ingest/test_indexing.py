@@ -14,6 +14,7 @@ import pytest
 from vreid_infer import Embedder, Gallery
 from vreid_infer.cli import main
 from vreid_infer.ingest import pruning
+from vreid_infer.models.named import SMALL
 
 MAY = 1_777_624_200
 
@@ -183,7 +184,7 @@ def test_prune_removes_a_deleted_folder_and_nothing_beside_or_added_by_hand(inde
     shutil.rmtree("crops/day")
     shutil.rmtree("crops-2")
     with Gallery("g") as gallery:
-        gallery.add(np.ones(512), os.path.abspath("crops/mine"))
+        gallery.add(np.ones(SMALL.dim), os.path.abspath("crops/mine"))
     assert index("crops", "--prune") == {"removed": 1, "unchanged": 3} and len(stored()) == 8
 
 
@@ -203,7 +204,7 @@ def test_prune_with_a_manifest_and_beside_another_prune(index, monkeypatch):
 
 def test_indexing_reads_only_the_items_that_it_concerns(index, monkeypatch):
     with Gallery("g") as gallery:
-        gallery.add(np.ones((5000, 512)), [f"/elsewhere/{n}" for n in range(5000)], "a", stamps="1:1")
+        gallery.add(np.ones((5000, SMALL.dim)), [f"/elsewhere/{n}" for n in range(5000)], "a", stamps="1:1")
     connect, steps = sqlite3.connect, []
 
     def counting(*arguments, **options):
@@ -217,7 +218,7 @@ def test_indexing_reads_only_the_items_that_it_concerns(index, monkeypatch):
 
 def test_searching_with_the_default_model_does_not_claim_a_gallery(index, vreid, embedder):
     with Gallery("g") as gallery:
-        gallery.add(np.ones(512), "by another model")
+        gallery.add(np.ones(SMALL.dim), "by another model")
     vreid("search", "crops/north/20.jpg", "--gallery", "g")
     Gallery("g", replace(embedder.info, fingerprint="mine")).close()
     assert "model mine" in vreid("search", "crops/north/20.jpg", "--gallery", "g", status=1).err

@@ -13,6 +13,7 @@ from tests.ingest.test_recording import PAUSED, STEADY, record_video
 from vreid_infer import Embedder, Gallery
 from vreid_infer.ingest import video
 from vreid_infer.ingest.recording import Recording
+from vreid_infer.models.named import SMALL
 from vreid_infer.reports.drawing import draw_vehicle
 
 CLEAN = "1,7,10.5,20,30,40,1,-1,-1,-1\n2,7,11,20,30,40,1,-1,-1,-1\n"
@@ -113,7 +114,7 @@ def test_tracks_from_the_first_release_keep_their_camera_and_start_through_a_cop
     ended = round((EIGHT + 3) * 1e9)
     stamp = f"{os.path.getsize('a.avi')}:{ended} {os.path.getsize('a.txt')}:9 the gate {start} 1"
     with Gallery("g") as gallery:
-        gallery.add([1] * 512, os.path.abspath("a.avi#1"), "the gate", 0, stamps=stamp)
+        gallery.add([1] * SMALL.dim, os.path.abspath("a.avi#1"), "the gate", 0, stamps=stamp)
     assert index("a.avi").out.startswith("1 added, 1 replaced")
     assert stored() == {"a.avi#1": ("the gate", 0.5), "a.avi#2": ("the gate", 0.5)}
 

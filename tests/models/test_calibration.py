@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from vreid_infer import Gallery, evaluate, read_dataset
+from vreid_infer import Embedder, Gallery, evaluate, read_dataset
 from vreid_infer.models.calibration import Calibration
 
 
@@ -42,7 +42,8 @@ def test_too_little_data_is_refused():
         Calibration.fit(np.ones(99, int), 0.01)
 
 
-def test_a_small_set_errs_towards_too_few_false_matches(real_data, embedder):
+def test_a_small_set_errs_towards_too_few_false_matches(real_data):
+    embedder = Embedder("small-1", "cpu")
     data = read_dataset(real_data / "twocam")
     query, gallery = (
         embedder.embed(s.path for s in sorted(side, key=lambda s: s.vehicle))

@@ -33,7 +33,7 @@ def test_search_equals_brute_force_through_adds_and_removes(seed):
 
 
 def test_small_galleries_ties_and_labels(embedder):
-    assert Gallery(model=embedder.info).search(np.ones((2, 512))).keys == [[], []]
+    assert Gallery(model=embedder.info).search(np.ones((2, embedder.info.dim))).keys == [[], []]
     with Gallery() as gallery:
         gallery.add([[0, 1], [2, 0], [1, 0]], ["a", "b", "c"], cameras=["x", "y", "z"], times=[1, 2, 3])
         hits = gallery.search([1, 0], k=9)
@@ -215,7 +215,7 @@ def test_every_kind_of_naive_time_is_local(monkeypatch):
         monkeypatch.undo()
         time.tzset()
     assert {item.time for item in gallery.items()} == {datetime.fromisoformat(f"{text}+09:00").timestamp()}
-    for no_time in np.datetime64("NaT"), pandas.NaT, np.datetime64("12000-01-01"):
+    for no_time in np.datetime64("NaT", "s"), pandas.NaT, np.datetime64("12000-01-01"):
         with pytest.raises(ValueError, match="expected a time"):
             gallery.add(np.ones(5), "x", times=[no_time])
 

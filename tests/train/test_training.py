@@ -171,7 +171,8 @@ def test_two_processes_share_the_work_and_end_alike(vehicles, tmp_path, monkeypa
         port = free.getsockname()[1]
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    flags = [*TINY_FLAGS, "--model", "lfasm", "--local-width", "16", "--batch-vehicles", "5", "--epochs", "2"]
+    flags = [*TINY_FLAGS, "--model", "lfasm", "--recipe", "lfasm", "--local-width", "16"]
+    flags += ["--batch-vehicles", "5", "--epochs", "2"]
     command = [*launch, f"--master-port={port}", script, "train", vehicles, *flags, "--out", tmp_path / "run"]
     subprocess.run(command, check=True, timeout=300)
     (labels0, weights0), (labels1, weights1) = (

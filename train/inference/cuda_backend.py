@@ -1,5 +1,6 @@
 """Serves a checkpoint on CUDA: FP16, channels-last, folded batch norms and a CUDA graph for each bucket."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -8,7 +9,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from vreid_infer.backends.buckets import CroppingBackend, default_batch_size
+from vreid_infer.backends.buckets import GpuBackend, bucket_sizes, default_batch_size
 from vreid_infer.backends.cuda import driver, kernels
 from vreid_infer.backends.cuda.frames import DeviceImage
 from vreid_infer.support.arrays import Pixels, Vectors
@@ -20,7 +21,7 @@ from vreid_infer.train.models.perspective import PerspectiveTransformer, warp
 _capturing = threading.Lock()  # torch captures one graph at a time
 
 
-class TorchCudaBackend(CroppingBackend):
+class TorchCudaBackend(GpuBackend):
     """A `Backend` for a network on a GPU, where it also crops and applies Retinex. It alters the network."""
 
     def __init__(self, network: Network, gpu: int, threads: int) -> None:
@@ -56,6 +57,9 @@ class _Slot:
             for module in network.modules():
                 if isinstance(module, PerspectiveTransformer):
                     module.sample = self._faster_warp(network.channels[0], network.info.size // 4)
+            # All at once, since another thread's wait for the device would break a later capture.
+            for bucket in bucket_sizes(network.info, batch_size):
+                self._capture(bucket)
 
     def run(self, batch: Pixels, bucket: int) -> Vectors:
         staged = self._pinned[: len(batch)]
@@ -71,17 +75,22 @@ class _Slot:
             kernels.resize_crops(device, self._stream.cuda_stream, crops, self._input.data_ptr(), size)
             return self._finish(len(crops), bucket)
 
-    def _finish(self, count: int, bucket: int) -> Vectors:
-        if bucket not in self._graphs:
-            with _capturing:
-                for _ in range(2):  # lets cuDNN and cuBLAS plan and allocate
-                    self._network(self._input[:bucket])
-                graph = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
-                    output = self._network(self._input[:bucket])
+    def _capture(self, bucket: int) -> None:
+        """Record a bucket's graph. If that fails, the bucket runs without one."""
+        for _ in range(2):  # lets cuDNN and cuBLAS plan and allocate
+            self._network(self._input[:bucket])
+        graph = torch.cuda.CUDAGraph()
+        with _capturing, contextlib.suppress(RuntimeError):
+            with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+                output = self._network(self._input[:bucket])
             self._graphs[bucket] = graph, output
-        graph, output = self._graphs[bucket]
-        graph.replay()
+
+    def _finish(self, count: int, bucket: int) -> Vectors:
+        if bucket in self._graphs:
+            graph, output = self._graphs[bucket]
+            graph.replay()
+        else:
+            output = self._network(self._input[:bucket])
         return output[:count].cpu().numpy()
 
     def _faster_warp(self, channels: int, side: int) -> Callable[[Tensor, Tensor], Tensor]:

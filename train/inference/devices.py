@@ -1,4 +1,4 @@
-"""Our device names as PyTorch's devices."""
+"""Our device names as PyTorch's devices, and what they compute in."""
 
 import torch
 
@@ -17,3 +17,11 @@ def torch_device(device: str) -> torch.device:
             "Check `nvidia-smi` and that torch is a CUDA build, or use the device 'cpu'."
         )
     return torch.device("cpu")
+
+
+def half_type(device: torch.device) -> torch.dtype | None:
+    """The 16-bit type that the device computes natively, if any."""
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    abilities = torch.cpu.get_capabilities()
+    return torch.bfloat16 if abilities.get("avx512_bf16") or abilities.get("amx_bf16") else None

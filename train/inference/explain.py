@@ -21,7 +21,7 @@ from vreid_infer.train.models.perspective import warp
 
 ATTENTION_VIEWS = ("shallow attention", "deep attention", "local mask", "CTL gate")
 MAX_LINES = 15
-UNCALIBRATED_THRESHOLD = 0.75  # a cosine that 1 in 600 of the bundled model's wrong validation pairs reaches
+UNCALIBRATED_THRESHOLD = 0.75  # a cosine that 1 in 700 of small's wrong pairs in twocam reaches
 Array = NDArray[Any]
 
 
@@ -55,7 +55,9 @@ def draw_explanation(model: PathLike, images: Sequence[ImageInput], out: PathLik
         title, style = _verdict(float(vectors[0] @ vectors[1]), embedder.info.calibration)
         _draw_panel(axes, title, np.hstack(list(pixels)))
         size = pixels.shape[1]
-        for (x, y), (u, v) in correspondences(views["descriptors"]) * size - 0.5 if style else ():
+        for (x, y), (u, v) in (
+            correspondences(views.get("descriptors", views["last"])) * size - 0.5 if style else ()
+        ):
             axes.plot([x, u + size], [y, v], style, linewidth=1, markersize=3)
     with atomic_path(out) as temporary:
         figure.savefig(temporary, dpi=80)

@@ -1,14 +1,15 @@
 """A network rearranged for inference in FP16, with Retinex in front of it."""
 
-from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from vreid_infer.models.record import Retinex
-from vreid_infer.pixels.preprocess import LUMINANCE, blur_matrices
+from vreid_infer.train.models.backbones import is_resnet
 from vreid_infer.train.models.network import Network
+from vreid_infer.train.models.norms import normed_layers
+from vreid_infer.train.models.retinex import TorchRetinex
 
 
 class HalfNetwork(nn.Module):
@@ -32,41 +33,12 @@ class HalfNetwork(nn.Module):
         return vectors
 
 
-class TorchRetinex(nn.Module):
-    """`vreid_infer.retinex` for an (N, size, size, 3) RGB batch, as whole numbers in floats."""
-
-    weights: Tensor
-    basis: Tensor
-    inverses: Tensor
-
-    def __init__(self, settings: Retinex, size: int) -> None:
-        super().__init__()
-        self.settings = settings
-        basis, inverses = blur_matrices(settings, size)
-        for name, values in ("weights", LUMINANCE), ("basis", basis), ("inverses", inverses):
-            self.register_buffer(name, torch.tensor(values))
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        """The enhanced batch, in the same shape."""
-        settings = self.settings
-        values = pixels.float()
-        spectrum = self.basis @ (values * self.weights).sum(3) @ self.basis.T
-        blurs = self.inverses @ spectrum[:, None] @ self.inverses.transpose(1, 2)
-        gain = (
-            ((blurs + settings.offset) / (settings.target + settings.offset)).log().mean(1)
-            * -settings.strength
-        ).exp()
-        return (values * torch.minimum(gain, 255 / values.amax(3).clamp_min(1))[..., None]).round()
-
-
-def _fold_batch_norms(network: nn.Module) -> None:
-    """Our blocks and timm's declare each norm right after the convolution that feeds it."""
-    for parent in list(network.modules()):
-        for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
-            holder = parent
-            if isinstance(conv, nn.Sequential):  # a deep stem ends in its convolution
-                holder = conv
-                conv_name, conv = list(holder.named_children())[-1]
-            if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
-                holder.add_module(conv_name, fuse_conv_bn_eval(conv, norm))
-                parent.add_module(norm_name, nn.Identity())
+def _fold_batch_norms(network: Network) -> None:
+    """Except in backbones other than ResNets, where a norm need not follow the layer declared before it."""
+    for name, norm_name in normed_layers(network):
+        conv = network.get_submodule(name)
+        is_foreign = name.startswith("backbone.") and not is_resnet(network.design.backbone)
+        if isinstance(conv, nn.Conv2d) and not is_foreign:
+            norm: Any = network.get_submodule(norm_name)
+            network.set_submodule(name, fuse_conv_bn_eval(conv, norm))
+            network.set_submodule(norm_name, nn.Identity())

@@ -8,11 +8,11 @@ import onnx
 import torch
 from numpy.typing import NDArray
 
-from vreid_infer.backends.onnx_file import OnnxFile, as_input
+from vreid_infer.backends.onnx_file import OnnxFile
 from vreid_infer.models.formats import ONNX, format_of
 from vreid_infer.models.record import INPUT, VIEW_PREFIX, ModelInfo
 from vreid_infer.pixels.images import ImageInput
-from vreid_infer.pixels.preprocess import prepare_batch
+from vreid_infer.pixels.preprocess import as_input, prepare_batch
 from vreid_infer.support.arrays import Pixels
 from vreid_infer.support.errors import InputError
 from vreid_infer.train.models.checkpoint import load_checkpoint

@@ -3,27 +3,39 @@
 import hashlib
 import json
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 
+from vreid_infer.backends.onnx_file import OnnxFile
+from vreid_infer.models.formats import ONNX, format_of
 from vreid_infer.models.named import model_file
 from vreid_infer.models.record import ModelInfo, Retinex
 from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import PathLike, write_file
+from vreid_infer.train.models.backbones import is_resnet, pixel_scaling
 from vreid_infer.train.models.fastreid import FastReID
+from vreid_infer.train.models.from_graph import fill_from_graph
+from vreid_infer.train.models.fused import Fused
 from vreid_infer.train.models.lfasm import LFASM
 from vreid_infer.train.models.network import Network
 from vreid_infer.train.models.sdlau import SDLAU
 from vreid_infer.train.settings import Architecture
 
+ARCHITECTURES = {"sdlau": SDLAU, "lfasm": LFASM, "fastreid": FastReID, "fused": Fused}
+
 
 def create_network(design: Architecture, pretrained: bool = False) -> Network:
-    """A new network, with ImageNet or random weights in its backbone."""
+    """A new network, with pretrained or random weights in its backbone."""
     retinex = Retinex() if design.retinex else None
-    return _build(ModelInfo(design.model, design.size, design.dim, retinex, design.options()), pretrained)
+    info = ModelInfo(design.model, design.size, design.dim, retinex, design.options())
+    if not is_resnet(design.backbone):
+        mean, std = pixel_scaling(design.backbone)
+        info = replace(info, mean=(mean, mean, mean), std=(std, std, std))
+    return _build(info, pretrained)
 
 
 def save_checkpoint(network: Network, path: PathLike, provenance: dict[str, Any] | None = None) -> ModelInfo:
@@ -48,8 +60,10 @@ def record_of(network: Network, provenance: dict[str, Any] | None = None) -> Mod
 
 
 def load_checkpoint(path: PathLike) -> Network:
-    """The network in a checkpoint, on the CPU and in evaluation mode."""
+    """The network of a checkpoint, a named model or a float export, on the CPU and in evaluation mode."""
     path = model_file(path)
+    if format_of(path) is ONNX:
+        return _load_graph(path)
     try:
         with safe_open(path, "pt") as file:
             info = ModelInfo.from_metadata(file.metadata(), path)
@@ -59,13 +73,31 @@ def load_checkpoint(path: PathLike) -> Network:
             f"{path}: expected a safetensors checkpoint from `vreid train`, got other data ({error})"
         ) from error
     try:
-        with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random state alone
-            network = _build(info, pretrained=False)
+        network = _build_empty(info)
         network.load_state_dict(tensors)
     except (RuntimeError, TypeError, ValueError) as error:
         reason = " ".join(str(error).split())[:300]
         raise InputError(f"{path}: the weights do not fit the model record ({reason})") from error
     return network.eval()
+
+
+def _load_graph(path: Path) -> Network:
+    file = OnnxFile.read(path)
+    session = file.open(threads=1)
+    info = file.info(session)
+    if not info.convertible or info.architecture not in ARCHITECTURES:
+        raise InputError(
+            f"{path}: expected a checkpoint, a named model or a plain float export of one, got "
+            f"{info.architecture} in {info.precision} for {info.target}. Start from its source."
+        )
+    network = _build_empty(replace(info, precision="fp32"))
+    fill_from_graph(network, path, session)
+    return network
+
+
+def _build_empty(info: ModelInfo) -> Network:
+    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random state alone
+        return _build(info, pretrained=False)
 
 
 def _tensors_of(network: Network) -> dict[str, torch.Tensor]:
@@ -76,4 +108,4 @@ def _build(info: ModelInfo, pretrained: bool) -> Network:
     design = Architecture(
         info.architecture, size=info.size, dim=info.dim, retinex=bool(info.retinex), **info.options
     )
-    return {"sdlau": SDLAU, "lfasm": LFASM, "fastreid": FastReID}[design.model](info, design, pretrained)
+    return ARCHITECTURES[design.model](info, design, pretrained)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from vreid_infer.models.record import ModelInfo
+from vreid_infer.train.models.backbones import stages_of_resnet
 from vreid_infer.train.models.network import Network, Views, full_precision
 from vreid_infer.train.settings import Architecture
 
@@ -18,7 +19,7 @@ class FastReID(Network):
         # The same output size as torchvision's pool, but other windows.
         self.backbone.add_module("maxpool", nn.MaxPool2d(3, 2, ceil_mode=True))
         self.non_local = nn.ModuleDict()
-        for number, stage in enumerate(self.stages(), 1):
+        for number, stage in enumerate(stages_of_resnet(self.backbone), 1):
             for block in stage.children() if design.ibn and number < 4 else ():
                 width, channels = block.get_parameter("conv1.weight").shape[:2]
                 block.conv1 = SplitNorm(channels, width)
@@ -28,8 +29,8 @@ class FastReID(Network):
 
     def features(self, images: Tensor, views: Views) -> Tensor:
         """The (N, 2048) pooled last maps of normalised NCHW images."""
-        maps = self.stem(images)
-        for number, stage in enumerate(self.stages(), 1):
+        maps = self.start(images).first
+        for number, stage in enumerate(stages_of_resnet(self.backbone), 1):
             for index, block in enumerate(stage.children()):
                 maps = block(maps)
                 if f"{number}_{index}" in self.non_local:

@@ -22,12 +22,12 @@ class LFASM(Network):
 
     def features(self, images: Tensor, views: Views) -> Tensor:
         """The (N, dim) output of the class block, for normalised NCHW images."""
-        maps = self.stem(images)
+        maps, stages, _ = self.start(images)
         if self.ptn:
             maps, views["homography"] = self.ptn(images, maps)
         if self.local:
             maps, views["local mask"] = self.local(maps)
-        first, second, *later = self.stages()
+        first, second, *later = stages
         maps = second(first(maps))
         if self.ctl:
             maps, views["CTL gate"] = self.ctl(maps)

@@ -1,13 +1,10 @@
-"""What every architecture shares: its ResNet, its input convention and its output."""
-
-from collections.abc import Iterator
-from typing import cast
+"""What every architecture shares: its backbone, its input convention and its output."""
 
 import torch
 from torch import Tensor, nn
 
 from vreid_infer.models.record import ModelInfo
-from vreid_infer.train.models.backbones import create_backbone
+from vreid_infer.train.models.backbones import Pass, create_backbone
 from vreid_infer.train.settings import Architecture
 
 Views = dict[str, Tensor]
@@ -23,10 +20,7 @@ class Network(nn.Module):
         super().__init__()
         self.info = info
         self.design = design
-        self.backbone = create_backbone(design, pretrained)
-        self.channels = [
-            cast(int, stage["num_chs"]) for stage in self.backbone.feature_info[: design.stages + 1]
-        ]
+        self.backbone, self.channels, self._start = create_backbone(design, pretrained)
         self.pooling = (
             GeM() if design.pooling == "gem" else nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
         )
@@ -42,22 +36,25 @@ class Network(nn.Module):
         """
         raise NotImplementedError
 
-    def stem(self, images: Tensor) -> Tensor:
-        """The backbone's first maps, at a quarter of the side of the normalised NCHW images."""
-        net = self.backbone
-        first: Tensor = net.maxpool(net.act1(net.bn1(net.conv1(images))))
-        return first
+    def start(self, images: Tensor) -> Pass:
+        """Send normalised NCHW images into the backbone."""
+        return self._start(self.backbone, images)
 
-    def stages(self) -> Iterator[nn.Module]:
-        """The backbone's stages that follow the stem, in order."""
-        return (module for name, module in self.backbone.named_children() if name.startswith("layer"))
+    def pooled(self, run: Pass, maps: Tensor) -> Tensor:
+        """The (N, C) summary of the last maps: a transformer's own, or else by the design's pooling."""
+        summary: Tensor = (run.pool or self.pooling)(maps)
+        return summary
+
+    def normalised(self, pixels: Tensor) -> Tensor:
+        """The NCHW images that the backbone takes, for (N, size, size, 3) RGB in grey levels."""
+        rows = (pixels.to(self.mean.dtype).flatten(2) - self.mean) * self.scale
+        images: Tensor = rows.unflatten(2, (-1, 3))
+        return images.permute(0, 3, 1, 2)
 
     def analyse(self, pixels: Tensor) -> tuple[Tensor, Views]:
         """The (N, dim) vectors of (N, size, size, 3) uint8 RGB, not yet of unit length, and the views."""
         views: Views = {}
-        rows = (pixels.to(self.mean.dtype).flatten(2) - self.mean) * self.scale
-        images = rows.unflatten(2, (-1, 3)).permute(0, 3, 1, 2)
-        return self.neck(self.features(images, views).float()), views
+        return self.neck(self.features(self.normalised(pixels), views).float()), views
 
     def forward(self, pixels: Tensor) -> Tensor:
         """The (N, dim) unit vectors of (N, size, size, 3) uint8 RGB."""
@@ -81,8 +78,8 @@ def full_precision(like: Tensor) -> torch.autocast:
     return torch.autocast(like.device.type, enabled=False)
 
 
-def projection(width: int, dim: int) -> nn.Linear:
+def projection(width: int, dim: int, bias: bool = False) -> nn.Linear:
     """A linear layer that starts orthogonal, which keeps the distances among pretrained features."""
-    linear = nn.Linear(width, dim, bias=False)
+    linear = nn.Linear(width, dim, bias)
     nn.init.orthogonal_(linear.weight)
     return linear

@@ -1,4 +1,4 @@
-"""SDLAU: a ResNet with shallow and deep attention units and a striped local branch."""
+"""SDLAU: a backbone with shallow and deep attention units and a striped local branch."""
 
 import torch
 from torch import Tensor, nn
@@ -30,21 +30,21 @@ class SDLAU(Network):
 
     def features(self, images: Tensor, views: Views) -> Tensor:
         """The (N, dim) weighted sum of the branches, for normalised NCHW images."""
-        maps = self.stem(images)
+        run = self.start(images)
+        maps = run.first
         branches = []
-        stages = self.stages()
         for name, unit in ("shallow attention", self.shallow), ("deep attention", self.deep):
-            maps = next(stages)(maps)
+            maps = next(run.stages)(maps)
             if unit:
                 maps, views[name] = unit(maps)
                 branches.append(pool(maps).flatten(1))
         views["descriptors"] = maps
-        for stage in stages:
+        for stage in run.stages:
             maps = stage(maps)
         views["last"] = maps
         if self.stripes:
             branches.append(self.stripes(maps))
-        branches.append(self.pooling(maps))
+        branches.append(self.pooled(run, maps))
         with full_precision(maps):
             parts = enumerate(zip(self.projections, branches, strict=True))
             weighted = [self.fusion[n] * project(branch.float()) for n, (project, branch) in parts]

@@ -2,18 +2,23 @@
 
 import logging
 import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from vreid_infer.backends.cuda import driver
 from vreid_infer.backends.protocol import Backend
 from vreid_infer.models.formats import ENGINE, format_of
-from vreid_infer.models.named import model_file
+from vreid_infer.models.named import SMALL, NamedModel, model_file, named_model
 from vreid_infer.models.record import ModelInfo
+from vreid_infer.support.caches import cached
 from vreid_infer.support.checks import require_choice
 from vreid_infer.support.devices import parse_device
 from vreid_infer.support.errors import InputError
 from vreid_infer.support.extras import require_extra
 from vreid_infer.support.files import PathLike
+
+FileFor = Callable[[bool], Path]  # gives the file for a GPU, or else the one for a CPU
 
 log = logging.getLogger(__name__)
 
@@ -22,18 +27,34 @@ def open_backend(model: PathLike | None, device: str, threads: int, name: str | 
     """Load a model.
 
     Args:
-        model: A model file, a training run's folder, or None for the bundled model.
+        model: A model's name or file, a training run's folder, or None for `small`.
         device: "auto", "cpu", "cuda" or "cuda:N". A GPU that is asked for and not obtained is an error.
         threads: How many cores one call may use.
         name: Which of the backends of the file's format to use. By default, its first.
     """
-    path = model_file(model)
+    named = named_model(model)
+    path = named.file if named else model_file(model)
     able = format_of(path).backends
     name = name or able[0]
-    require_choice(f"the backend for {path.name}", name, able)
-    backend = _OPENERS[name](path, device, threads)
-    log.info("opened %s (model %s) with %s on %s", path, backend.info.fingerprint, name, backend.device)
+    require_choice(f"the backend for {named.name if named else path.name}", name, able)
+    backend = _OPENERS[name](partial(served_file, named) if named else lambda on_gpu: path, device, threads)
+    info = backend.info
+    described = f"{model or SMALL.name} (model {info.fingerprint}, {info.precision})"
+    log.info("opened %s with %s on %s", described, name, backend.device)
     return backend
+
+
+def served_file(named: NamedModel, on_gpu: bool) -> Path:
+    """The form of a named model that suits a device. One that the package lacks is made once, and cached."""
+    if named.cpu_file and not on_gpu:
+        return named.cpu_file
+
+    def make(out: Path) -> None:
+        from vreid_infer.export.named_forms import write_for_cpu, write_for_gpu
+
+        (write_for_gpu if on_gpu else write_for_cpu)(named, out)
+
+    return cached(named.in_cache("fp16" if on_gpu else "int8"), make)
 
 
 def read_info(model: PathLike | None) -> ModelInfo:
@@ -46,35 +67,35 @@ def read_info(model: PathLike | None) -> ModelInfo:
     return open_backend(path, "cpu", 1).info
 
 
-def _open_onnxruntime(path: Path, device: str, threads: int) -> Backend:
+def _open_onnxruntime(file_for: FileFor, device: str, threads: int) -> Backend:
     from vreid_infer.backends.onnx_cpu import OnnxBackend
     from vreid_infer.backends.onnx_file import OnnxFile
 
     choice = parse_device(device)
-    model = OnnxFile.read(path)
     if choice.kind == "cuda" or (choice.kind == "auto" and driver.gpu_count()):
         from vreid_infer.backends.onnx_cuda import open_on_gpu
 
         try:
-            return open_on_gpu(model, choice.gpu, threads)
+            return open_on_gpu(lambda: OnnxFile.read(file_for(True)), choice.gpu, threads)
         except RuntimeError as error:
             if choice.kind == "cuda":
                 raise
             warnings.warn(f"using the CPU, because {error}", stacklevel=5)  # where the Embedder is made
-    return OnnxBackend(model, threads)
+    return OnnxBackend(OnnxFile.read(file_for(False)), threads)
 
 
-def _open_pytorch(path: Path, device: str, threads: int) -> Backend:
+def _open_pytorch(file_for: FileFor, device: str, threads: int) -> Backend:
     require_extra("train")
     from vreid_infer.train.inference.backend import open_checkpoint
 
-    return open_checkpoint(path, device, threads)
+    return open_checkpoint(file_for(False), device, threads)
 
 
-def _open_tensorrt(path: Path, device: str, threads: int) -> Backend:
+def _open_tensorrt(file_for: FileFor, device: str, threads: int) -> Backend:
     from vreid_infer.backends.tensorrt_backend import TensorRTBackend
     from vreid_infer.models.engine_file import read_engine
 
+    path = file_for(True)
     choice = parse_device(device)
     if choice.kind == "cpu":
         raise InputError(f"{path}: an engine runs on a GPU only. Use the .onnx model on the CPU.")

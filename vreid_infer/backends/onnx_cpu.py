@@ -3,9 +3,10 @@
 import threading
 from typing import Any
 
-from vreid_infer.backends.onnx_file import OnnxFile, as_input, in_fixed_batches
+from vreid_infer.backends.onnx_file import OnnxFile, in_fixed_batches
 from vreid_infer.backends.protocol import MAX_THREADS_IN_A_BATCH
 from vreid_infer.models.record import INPUT, OUTPUT
+from vreid_infer.pixels.preprocess import as_input
 from vreid_infer.support.arrays import Pixels, Vectors
 
 BATCH_PIXELS = 2**16  # larger batches push the feature maps out of the cache

@@ -1,4 +1,4 @@
-"""Our ONNX files in ONNX Runtime, on any provider: sessions, the record, and the input that a graph takes."""
+"""Our ONNX files in ONNX Runtime, on any provider: their sessions and their record."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 import onnxruntime as ort
-from numpy.typing import NDArray
 
-from vreid_infer.models.conventions import FLOAT_TARGETS
 from vreid_infer.models.formats import MAX_MODEL_BYTES
 from vreid_infer.models.record import INPUT, OUTPUT, ModelInfo
-from vreid_infer.pixels.preprocess import empty_batch
+from vreid_infer.pixels.preprocess import as_input, empty_batch
 from vreid_infer.support.arrays import Pixels, Vectors
 from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import require_size
@@ -57,13 +55,6 @@ class OnnxFile:
                 f"{self.name}: its record implies {expected}, but it has {found}. Export it again."
             )
         return info
-
-
-def as_input(batch: Pixels, info: ModelInfo) -> NDArray[Any]:
-    """A prepared batch as the graph takes it: planar floats for another program's export, else unchanged."""
-    if info.target in FLOAT_TARGETS:
-        return FLOAT_TARGETS[info.target].feed(batch)
-    return batch
 
 
 def in_fixed_batches(run: Callable[[Pixels], Vectors], batch: Pixels, size: int | None) -> Vectors:

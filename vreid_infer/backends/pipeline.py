@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 
 from vreid_infer.backends.batch import Batch, Embedded, embed_around_errors
-from vreid_infer.backends.buckets import CroppingBackend
+from vreid_infer.backends.buckets import GpuBackend
 from vreid_infer.backends.cuda.frames import DeviceImage
 from vreid_infer.backends.protocol import Backend
 from vreid_infer.backends.scheduling import schedule_for
@@ -48,7 +48,7 @@ def stream(backend: Backend, series: ImageSeries) -> Blocks:
             yield batch.embed(alone=True)
 
 
-def stream_gpu_crops(backend: CroppingBackend, crops: Sequence[DeviceImage | ImageError]) -> Blocks:
+def stream_gpu_crops(backend: GpuBackend, crops: Sequence[DeviceImage | ImageError]) -> Blocks:
     """Yield the one result of crops that the backend reads straight from GPU memory."""
     errors = {row: crop for row, crop in enumerate(crops) if isinstance(crop, ImageError)}
     if crops:

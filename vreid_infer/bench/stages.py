@@ -10,13 +10,12 @@ from statistics import median
 import numpy as np
 
 from vreid_infer.backends.cuda import driver
-from vreid_infer.backends.onnx_file import as_input
 from vreid_infer.backends.pipeline import embed_all
 from vreid_infer.backends.protocol import Backend
 from vreid_infer.bench.timing import Latency, time_in_turns
 from vreid_infer.models.record import ModelInfo
 from vreid_infer.pixels.images import load
-from vreid_infer.pixels.preprocess import empty_batch, prepare
+from vreid_infer.pixels.preprocess import as_input, empty_batch, prepare
 from vreid_infer.retrieval.gallery import Gallery
 from vreid_infer.support.arrays import Pixels, Vectors
 

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from vreid_infer.backends.loading import open_backend, read_info
+from vreid_infer.backends.loading import open_backend, read_info, served_file
 from vreid_infer.backends.pipeline import embed_all
 from vreid_infer.backends.protocol import Backend
 from vreid_infer.bench.fresh import measure_footprint
@@ -13,7 +13,7 @@ from vreid_infer.bench.results import DRAWN, Agreement, Report
 from vreid_infer.bench.served import Served, time_settings
 from vreid_infer.bench.variants import Variant, VariantExporter, list_variants
 from vreid_infer.bench.workload import Workload, fill_gallery, workload_for
-from vreid_infer.models.named import model_file
+from vreid_infer.models.named import SMALL, model_file, named_model
 from vreid_infer.models.record import MAX_BATCH
 from vreid_infer.reports.machine import describe_machine
 from vreid_infer.support.checks import require_number
@@ -50,7 +50,7 @@ def bench(
     A timed call decodes and embeds a batch of crops, and searches a gallery file for each.
 
     Args:
-        model: A model file or a training run's folder. By default, the bundled model.
+        model: A model's name or file, or a training run's folder. By default, "small".
         crops: Paths of typical crops, to time and to calibrate INT8 on. By default, drawn vehicles.
         backends: Of "onnxruntime", "pytorch" and "tensorrt". By default, all that need no engine built.
         devices: Of "cpu", "cuda" and "cuda:N". By default, the CPU and the first GPU.
@@ -78,11 +78,13 @@ def bench(
     if budget_ms is not None:
         require_number("the budget", budget_ms, 0, 1000 * SECONDS_IN_A_DAY, above=True)
     workload = workload_for(path, info, crops, reference)
+    named = named_model(model)
+    ready_int8 = served_file(named, on_gpu=False) if named and named.is_int8_on_cpu else None
 
     served = []
     skipped = {}
     with tempfile.TemporaryDirectory(prefix="vreid-bench-") as scratch:
-        exporter = VariantExporter(path, info, workload.calibration, Path(scratch))
+        exporter = VariantExporter(path, info, workload.calibration, Path(scratch), ready_int8)
         first_image = Path(scratch, "crop")
         first_image.write_bytes(workload.files[0])
         for variant in variants:
@@ -109,7 +111,7 @@ def bench(
 
     described = {key: getattr(info, key) for key in ("architecture", "size", "dim", "fingerprint")}
     return Report(
-        model={"name": name or "bundled", **described},
+        model={"name": name or SMALL.name, **described},
         machine=describe_machine(),
         inputs="your crops" if crops else DRAWN,
         gallery_size=gallery_size,

@@ -45,6 +45,7 @@ class Variant:
 
 
 _PLAIN = Variant("onnxruntime", "cpu", "fp32")
+_CPU_INT8 = Variant("onnxruntime", "cpu", "int8")
 
 
 def list_variants(
@@ -73,9 +74,15 @@ def list_variants(
 
 
 class VariantExporter:
-    """Exports the variants of one model into a folder. A checkpoint is traced once."""
+    """Exports the variants of one model into a folder. A checkpoint is traced once.
 
-    def __init__(self, model: Path, info: ModelInfo, crops: Sequence[ImageInput], folder: Path) -> None:
+    `ready_int8` is the file of a named model that a CPU gets by default, if that is in INT8.
+    """
+
+    def __init__(
+        self, model: Path, info: ModelInfo, crops: Sequence[ImageInput], folder: Path, ready_int8: Path | None
+    ) -> None:
+        self._ready_int8 = ready_int8
         self._model = model
         self._info = info
         self._crops = crops
@@ -85,6 +92,8 @@ class VariantExporter:
         """The model's own file if that serves as this variant, or else its export, made on first need."""
         from vreid_infer.export.convert import export
 
+        if self._ready_int8 and variant == _CPU_INT8:
+            return self._ready_int8
         if self._is_the_model(variant):
             return self._model
         out = self._folder / f"{variant}{variant.format.suffix}".replace(":", "")
@@ -102,7 +111,8 @@ class VariantExporter:
 
     def export_command(self, variant: Variant, model_name: str) -> str | None:
         """The command by which a user makes this variant, or None if the model serves as it is."""
-        if self._is_the_model(variant):
+        is_served = variant == _CPU_INT8 if self._ready_int8 else self._is_the_model(variant)
+        if is_served:
             return None
         words = ["vreid", "export"]
         if model_name:

@@ -12,7 +12,7 @@ import numpy as np
 from vreid_infer.backends.loading import open_backend, read_info
 from vreid_infer.backends.pipeline import embed_all
 from vreid_infer.models.formats import ENGINE, format_of
-from vreid_infer.models.named import BUNDLED_MODEL, model_file
+from vreid_infer.models.named import model_file, name_of
 from vreid_infer.models.record import ModelInfo
 from vreid_infer.pixels.images import ImageInput, load
 from vreid_infer.reports.drawing import draw_vehicle
@@ -70,9 +70,9 @@ def _divided(crops: Sequence[PathLike]) -> tuple[list[bytes], Sequence[ImageInpu
 def _fp32_vectors(
     model: Path, info: ModelInfo, reference: PathLike | None, files: list[bytes]
 ) -> Vectors | None:
-    """From the reference, or else from the model or the bundled one if either is its FP32 source."""
-    candidates = [model_file(reference)] if reference else [model, BUNDLED_MODEL]
-    for path in candidates:
+    """From the reference, or else from the model or a named one if either is its FP32 source."""
+    candidates = [reference] if reference else [model, name_of(info.fingerprint)]
+    for path in map(model_file, filter(None, candidates)):
         own = info if path == model else read_info(path)
         computes_in_fp32 = own.convertible or own.precision == "fp32"
         if own.fingerprint == info.fingerprint and computes_in_fp32:

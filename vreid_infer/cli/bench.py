@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from vreid_infer.cli.inputs import labels_if_any, typical_crops
-from vreid_infer.cli.options import positive
+from vreid_infer.cli.options import MODEL_HELP, positive
 from vreid_infer.cli.printing import tell
 from vreid_infer.models.engine_file import companion_of
 from vreid_infer.models.formats import BACKENDS
@@ -17,9 +17,7 @@ from vreid_infer.support.text import printable
 
 
 def add_options(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "model", type=Path, nargs="?", help="a model file or a run's folder (default: the bundled model)"
-    )
+    parser.add_argument("model", type=Path, nargs="?", help=MODEL_HELP)
     parser.add_argument(
         "--data", type=Path, help="your crops, to time and calibrate on (default: drawn vehicles)"
     )

@@ -13,6 +13,7 @@ from vreid_infer.cli.options import add_data_options, add_model_options, open_em
 from vreid_infer.cli.printing import tell
 from vreid_infer.datasets.layouts import read_dataset
 from vreid_infer.datasets.trained_on import held_out
+from vreid_infer.ingest.makers import named_maker
 from vreid_infer.models.calibration import Calibration
 from vreid_infer.models.formats import format_of
 from vreid_infer.models.named import model_file
@@ -57,6 +58,8 @@ def run(args: Namespace) -> None:
         raise InputError("expected labelled images to calibrate on, or else --clear with --gallery or -o")
     if args.gallery and not args.gallery.is_file():
         raise FileNotFoundError(f"{args.gallery}: no such gallery. Create it with `vreid index`.")
+    if args.gallery and not args.model:
+        args.model = named_maker(args.gallery)
     if args.out:
         _check_copy(args)
     if args.clear:

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from vreid_infer import __version__
 from vreid_infer.cli import (
+    adapt,
     bench,
     build_plugin,
     calibrate,
@@ -38,6 +39,7 @@ COMMANDS = {
     "eval": evaluate,
     "demo": demo,
     "bench": bench,
+    "adapt": adapt,
     "train": train,
     "export": export,
     "explain": explain,

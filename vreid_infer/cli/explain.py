@@ -3,7 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from vreid_infer.models.named import BUNDLED_MODEL
+from vreid_infer.cli.options import MODEL_HELP
+from vreid_infer.models.named import SMALL
 from vreid_infer.support.extras import require_extra
 
 
@@ -13,7 +14,7 @@ def add_options(parser: ArgumentParser) -> None:
         "second", type=Path, nargs="?", metavar="B.jpg", help="adds the correspondences with A"
     )
     parser.add_argument("-o", "--out", required=True, type=Path, metavar="OUT.png")
-    parser.add_argument("--model", type=Path, default=BUNDLED_MODEL, help="a .onnx or .safetensors file")
+    parser.add_argument("--model", type=Path, default=SMALL.name, help=MODEL_HELP)
 
 
 def run(args: Namespace) -> None:

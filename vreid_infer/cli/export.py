@@ -4,18 +4,16 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 
 from vreid_infer.cli.inputs import labels_if_any, typical_crops
-from vreid_infer.cli.options import positive
+from vreid_infer.cli.options import MODEL_HELP, positive
 from vreid_infer.cli.printing import tell
-from vreid_infer.models.named import BUNDLED_MODEL
+from vreid_infer.models.named import SMALL
 from vreid_infer.models.record import PRECISIONS
-
-SOURCE_HELP = "a checkpoint, a training run's folder or our ONNX (default: the bundled model)"
 
 
 def add_options(parser: ArgumentParser) -> None:
     from vreid_infer.export.targets import TARGETS
 
-    parser.add_argument("source", type=Path, nargs="?", default=BUNDLED_MODEL, help=SOURCE_HELP)
+    parser.add_argument("source", type=Path, nargs="?", default=SMALL.name, help=MODEL_HELP)
     parser.add_argument(
         "-o", "--out", required=True, type=Path, help="OUT.onnx, OUT.engine, or a host's folder"
     )

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
 
-from vreid_infer.cli.options import add_model_options, moment, open_embedder
+from vreid_infer.cli.options import add_model_options, add_track_options, moment, open_embedder
 from vreid_infer.cli.printing import list_unreadable, progress_bar, tell
 from vreid_infer.datasets.layouts import MANIFEST_SUFFIXES, list_captures
 from vreid_infer.embedder import Embedder
@@ -30,13 +30,11 @@ def add_options(parser: ArgumentParser) -> None:
         "--prune", action="store_true", help="also remove this folder's items whose files are gone"
     )
     parser.add_argument("--force", action="store_true", help="prune even where a disk may only be away")
-    video = parser.add_argument_group("video")
-    video.add_argument("--tracks", type=Path, metavar="FILE", help="MOTChallenge text, or CSV with a header")
-    video.add_argument("--start", type=moment, metavar="TIME", help="default: from the file's date")
-    video.add_argument(
-        "--first-frame", type=int, choices=(0, 1), default=1, help="as the tracks count (default: 1)"
+    add_track_options(parser)
+    parser.add_argument(
+        "--start", type=moment, metavar="TIME", help="of a video (default: from its file's date)"
     )
-    video.add_argument("--fps", type=float, metavar="RATE", help="for a video without times of its own")
+    parser.add_argument("--fps", type=float, metavar="RATE", help="for a video without times of its own")
 
 
 def run(args: Namespace) -> None:
@@ -46,7 +44,7 @@ def run(args: Namespace) -> None:
     is_parquet = args.source.suffix.lower() == ".parquet"
     _require_fitting_options(args, is_parquet)
     check_output(args.out, inputs=filter(None, [args.source, args.tracks]))
-    embedder = open_embedder(args)
+    embedder = open_embedder(args, args.source if is_parquet else args.out)
 
     # Each of these reads its source first, so that a bad one fails before a gallery is made.
     if is_parquet:

@@ -1,7 +1,10 @@
 """Finds the images that a command's arguments name, and embeds them with a progress bar."""
 
 import logging
+import tempfile
+from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence, Sized
+from contextlib import contextmanager
 from itertools import compress
 from pathlib import Path
 from typing import TypeVar
@@ -11,7 +14,7 @@ import numpy as np
 from vreid_infer.backends.pipeline import OnError, collect
 from vreid_infer.cli.printing import list_unreadable, progress_bar
 from vreid_infer.datasets.dataset import Dataset
-from vreid_infer.datasets.layouts import MANIFEST_SUFFIXES, list_captures, read_dataset
+from vreid_infer.datasets.layouts import MANIFEST_NAME, MANIFEST_SUFFIXES, list_captures, read_dataset
 from vreid_infer.datasets.manifest import Capture
 from vreid_infer.embedder import Embedder
 from vreid_infer.pixels.folders import find_images
@@ -39,6 +42,31 @@ def image_files(inputs: Iterable[Path]) -> list[Path]:
     for path in inputs:
         files += _any(path, find_images(path) if path.is_dir() else list(captures_in([path])))
     return list(dict.fromkeys(files))
+
+
+@contextmanager
+def crops_or_tracks(args: Namespace) -> Iterator[Dataset]:
+    """The data set at `args.data`; or the tracks of the videos there, cut into a temporary folder."""
+    from vreid_infer.ingest.track_folders import VIDEO_SUFFIXES, cut_tracks, videos_with_tracks
+
+    source = args.data
+    if not source.exists():
+        raise FileNotFoundError(f"{source}: no such file or folder")
+    if args.tracks and source.is_dir():
+        raise InputError("--tracks applies to one video. In a folder, name each track file after its video.")
+    videos = {source: args.tracks} if args.tracks else videos_with_tracks(source)
+    if videos and not (source / MANIFEST_NAME).is_file():
+        with tempfile.TemporaryDirectory(prefix="vreid-tracks-") as folder:
+            yield cut_tracks(videos, Path(folder), args.first_frame)
+    elif source.suffix.lower() in VIDEO_SUFFIXES:
+        raise InputError(f"{source}: expected its tracks in {source.with_suffix('.txt')}. Or pass --tracks.")
+    elif source.is_file() and source.suffix.lower() not in MANIFEST_SUFFIXES:
+        raise InputError(
+            f"{source}: expected a manifest, a folder or a video. A gallery keeps one vector for each track, "
+            "which is too few to learn from: pass the crops or the videos that filled it."
+        )
+    else:
+        yield read_dataset(source, getattr(args, "subset", None))
 
 
 def labels_if_any(source: Path) -> Dataset | None:

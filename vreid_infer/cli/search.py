@@ -47,7 +47,7 @@ def run(args: Namespace) -> None:
     """Rank a gallery for each query image."""
     if args.html:
         check_output(args.html, ".html")
-    embedder = open_embedder(args)
+    embedder = open_embedder(args, args.gallery if _holds_vectors(args.gallery) else None)
     queries, vectors = embed_named(embedder, image_files(args.queries), skip_unreadable=False)
     if args.pool:
         queries = queries[:1]  # a pooled query goes by its first image
@@ -69,11 +69,16 @@ def run(args: Namespace) -> None:
         _write_page(args, queries, hits, samples, thumbnails)
 
 
+def _holds_vectors(source: Path) -> bool:
+    """True for a gallery file or a .npz, and false for images."""
+    return source.is_file() and source.suffix.lower() not in (*MANIFEST_SUFFIXES, *IMAGE_SUFFIXES)
+
+
 def _open_gallery(args: Namespace, embedder: Embedder) -> tuple[Gallery, Sequence[Sample]]:
     """The gallery file, or one made in memory from any other source; and whatever labels come with it."""
     source = args.gallery
     suffix = "" if source.is_dir() else source.suffix.lower()
-    if source.is_file() and suffix not in (".npz", *MANIFEST_SUFFIXES, *IMAGE_SUFFIXES):
+    if _holds_vectors(source) and suffix != ".npz":
         return _open_file(args, embedder), ()
 
     samples: list[Sample] = []

@@ -106,6 +106,18 @@ def unreadable_in(folder: Path) -> list[str]:
 
 def open_parquet(source: Path, model: ModelInfo) -> Any:
     """The Arrow data set in a Parquet folder or file, once it is known that `model` made all of it."""
+    table, makers = _open(source)
+    for maker in makers:
+        require_same_model(source, maker, model)
+    return table
+
+
+def parquet_maker(source: Path) -> str:
+    """The fingerprint of the model that made a Parquet folder or file, or of one of them."""
+    return _open(source)[1][0]
+
+
+def _open(source: Path) -> tuple[Any, list[str]]:
     arrow = import_extra("pyarrow", "ray")
     origin = ["model", "format_version"]
     try:
@@ -123,9 +135,7 @@ def open_parquet(source: Path, model: ModelInfo) -> Any:
         raise InputError(
             f"{source}: expected format {FORMAT_VERSION}, got {versions.pop()}. Upgrade vreid-infer."
         )
-    for maker in makers:
-        require_same_model(source, str(maker["model"]), model)  # as text, so that a null does not pass
-    return table
+    return table, [str(maker["model"]) for maker in makers]  # as text, so that a null does not pass
 
 
 def index_parquet(gallery: Gallery, table: Any, camera: str | None = None) -> IndexCounts:

@@ -45,7 +45,7 @@ def pool_tracks(
     awaited: deque[tuple[PooledTrack, float | None]] = deque()
 
     def crops() -> Iterator[Pixels]:  # runs on this thread while the embedder's lanes work
-        for track, seconds, crop, is_last in _crops(frames, tracks):
+        for track, seconds, crop, is_last in crops_of_tracks(frames, tracks):
             if track not in under_way:
                 under_way[track] = PooledTrack(track, seconds, np.zeros(embedder.info.dim))
             pooled = under_way[track]
@@ -75,7 +75,7 @@ def pool_tracks(
     yield from ended()
 
 
-def _crops(
+def crops_of_tracks(
     frames: Iterable[Frame], tracks: Mapping[int, Track]
 ) -> Iterator[tuple[int, float, Pixels | None, bool]]:
     """For each box in frame order: its track, its time, its crop if it has one, and whether it is the last.

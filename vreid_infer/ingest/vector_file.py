@@ -16,6 +16,17 @@ def write_vectors(path: PathLike, keys: list[str], vectors: Vectors, model: Mode
 
 def read_vectors(path: PathLike, model: ModelInfo) -> tuple[list[str], Vectors]:
     """The N keys and (N, D) vectors in a file, once it is known that `model` made them."""
+    keys, vectors, maker = _read(path)
+    require_same_model(path, maker.fingerprint, model)
+    return keys, vectors
+
+
+def vectors_maker(path: PathLike) -> str:
+    """The fingerprint of the model that made a file's vectors."""
+    return _read(path)[2].fingerprint
+
+
+def _read(path: PathLike) -> tuple[list[str], Vectors, ModelInfo]:
     damaged = InputError(f"{path}: expected a file from `vreid embed`, got other or damaged data")
     try:
         with open(path, "rb") as file, np.load(file, allow_pickle=False) as arrays:
@@ -30,6 +41,4 @@ def read_vectors(path: PathLike, model: ModelInfo) -> tuple[list[str], Vectors]:
         raise damaged from error
     if not is_whole:
         raise damaged
-    maker = ModelInfo.from_metadata({METADATA_KEY: record}, path)
-    require_same_model(path, maker.fingerprint, model)
-    return keys, vectors
+    return keys, vectors, ModelInfo.from_metadata({METADATA_KEY: record}, path)

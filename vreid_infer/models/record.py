@@ -7,6 +7,7 @@ from typing import Any
 
 from vreid_infer.models.calibration import Calibration
 from vreid_infer.models.conventions import FLOAT_TARGETS, PRESETS
+from vreid_infer.models.named import name_of
 from vreid_infer.support.arrays import MAX_DIM
 from vreid_infer.support.checks import BAD_RECORD, require_choice, require_number
 from vreid_infer.support.errors import InputError
@@ -68,7 +69,7 @@ class ModelInfo:
     A model takes (N, height, size, 3) uint8 RGB, normalises it itself and returns (N, dim) unit vectors.
 
     Attributes:
-        architecture: "sdlau", "lfasm", "fastreid" or "imported".
+        architecture: "sdlau", "lfasm", "fused", "fastreid" or "imported".
         size: The input's width in pixels, and its height too unless `height` is set.
         dim: The length of a vector.
         retinex: The illumination correction that the model expects, if any.
@@ -175,7 +176,9 @@ def require_same_model(source: object, maker: str | None, model: ModelInfo, dim:
     `maker` and `dim` are the fingerprint and the vector length that `source` records; None passes.
     """
     if maker not in (None, model.fingerprint):
-        mismatch = f"vectors made by the model {maker}, but this is {model.fingerprint}"
+        mismatch = (
+            f"vectors made by the model {_described(maker)}, but this is {_described(model.fingerprint)}"
+        )
     elif dim not in (None, model.dim):
         mismatch = f"{dim}-d vectors, but the model {model.fingerprint} makes {model.dim}-d ones"
     else:
@@ -183,6 +186,11 @@ def require_same_model(source: object, maker: str | None, model: ModelInfo, dim:
     raise InputError(
         f"{source}: holds {mismatch}. Use that model (--model), or embed the images again into a new file."
     )
+
+
+def _described(fingerprint: str | None) -> str:
+    name = name_of(fingerprint)
+    return f'{fingerprint} ("{name}")' if name else str(fingerprint)
 
 
 def _with_types(stored: dict[str, Any]) -> dict[str, Any]:

@@ -1,11 +1,14 @@
 """The one path from an image to a model's input, for training, calibration and serving."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from vreid_infer import _native
+from vreid_infer.models.conventions import FLOAT_TARGETS
 from vreid_infer.models.record import ModelInfo, Retinex
 from vreid_infer.pixels.decoding import ImageError
 from vreid_infer.pixels.images import Color, ImageInput, load, require_color, rgb_view, three_channels
@@ -61,6 +64,13 @@ def prepare_batch(images: Sequence[ImageInput], info: ModelInfo, color: Color = 
 def empty_batch(count: int, info: ModelInfo) -> Pixels:
     """Uninitialised (count, height, width, 3) uint8 pixels, of the size that a model takes."""
     return np.empty((count, *info.shape), np.uint8)
+
+
+def as_input(batch: Pixels, info: ModelInfo) -> NDArray[Any]:
+    """A prepared batch as the graph takes it: planar floats for another program's export, else unchanged."""
+    if info.target in FLOAT_TARGETS:
+        return FLOAT_TARGETS[info.target].feed(batch)
+    return batch
 
 
 def blur_matrices(settings: Retinex, size: int) -> tuple[Vectors, Vectors]:

@@ -4,17 +4,18 @@ import platform
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from vreid_infer import _native
 from vreid_infer.backends.cuda import driver, kernels
 from vreid_infer.backends.cuda.plugin import find_nvcc, plugin_path
 from vreid_infer.backends.tensorrt_backend import load_tensorrt, logger
 from vreid_infer.embedder import Embedder
+from vreid_infer.models.named import SMALL
+from vreid_infer.reports.drawing import draw_vehicle
 from vreid_infer.reports.machine import PACKAGES, RUNTIMES, version_of
-from vreid_infer.support.arrays import Vectors
 from vreid_infer.support.errors import RunError
 from vreid_infer.support.extras import install_hint
+
+MIN_COSINE = 0.995  # of a crop in FP16
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def examine() -> Iterator[Finding]:
     gpus = driver.gpu_count()
     yield _runtime_packages(gpus)
     yield Finding("image kernels", ", ".join(_native.instruction_sets()))
-    yield _attempt("cpu", lambda: _run_bundled("cpu"), "pip install --force-reinstall .")
+    yield _attempt("cpu", lambda: _run_small("cpu"), "pip install --force-reinstall .")
     if not gpus:
         yield Finding("cuda", "the NVIDIA driver shows no GPU, or is not installed")
     for gpu in range(gpus):
@@ -62,7 +63,7 @@ def _examine_gpu(gpu: int) -> Iterator[Finding]:
         return f"adds up to {torch.ones(2, device=f'cuda:{gpu}').sum().item():g}"
 
     name = f"cuda:{gpu}"
-    yield _attempt(f"{name}, ONNX Runtime", lambda: _run_bundled(name), install_hint("gpu"))
+    yield _attempt(f"{name}, ONNX Runtime", lambda: _run_small(name), install_hint("gpu"))
     yield _attempt(f"{name}, our kernels", own_kernels, install_hint("gpu"))
     if version_of("tensorrt"):
         yield _attempt(f"{name}, TensorRT", tensorrt, install_hint("tensorrt"))
@@ -82,14 +83,14 @@ def _runtime_packages(gpus: int) -> Finding:
     return Finding("ONNX Runtime", text, cure if not found or (gpus and wanted not in found) else None)
 
 
-def _run_bundled(device: str) -> str:
-    def embed(on: str) -> Vectors:
-        return Embedder(device=on).embed(np.random.default_rng(0).integers(0, 256, (3, 8, 8, 3), np.uint8))
-
-    vectors = embed(device)
-    if device != "cpu" and (cosine := (vectors * embed("cpu")).sum(1).min()) < 0.999:
-        raise RunError(f"its vectors differ from the CPU's (cosine {cosine:.4f})")
-    return "runs the bundled model"
+def _run_small(device: str) -> str:
+    crops = [draw_vehicle(number) for number in range(3)]
+    vectors = Embedder(device=device).embed(crops)
+    if device != "cpu":
+        in_floats = Embedder(SMALL.file, "cpu").embed(crops)
+        if (cosine := (vectors * in_floats).sum(1).min()) < MIN_COSINE:
+            raise RunError(f"its vectors differ from the CPU's (cosine {cosine:.4f})")
+    return "runs the model small"
 
 
 def _attempt(subject: str, check: Callable[[], str], cure: str) -> Finding:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from vreid_infer import _native
 from vreid_infer.models.calibration import Calibration
+from vreid_infer.models.named import SMALL
 from vreid_infer.models.record import ModelInfo, require_same_model
 from vreid_infer.retrieval import labels, reranking
 from vreid_infer.retrieval.approximate import ApproximateScanner
@@ -24,7 +25,7 @@ from vreid_infer.retrieval.storage.item_cache import ItemCache
 from vreid_infer.retrieval.storage.item_table import Item
 from vreid_infer.retrieval.storage.records import Records
 from vreid_infer.retrieval.storage.schema import Db
-from vreid_infer.retrieval.storage.settings import Settings, read_settings, write_setting
+from vreid_infer.retrieval.storage.settings import Settings, likely_model, read_settings, write_setting
 from vreid_infer.support.arrays import Indices, Vectors, checked_rows, unit_rows
 from vreid_infer.support.checks import require_number
 from vreid_infer.support.cores import thread_count
@@ -260,7 +261,9 @@ class Gallery:
             claiming = read_settings(db).model is None and self._database.is_writable
         with self._database.transaction(write=claiming) as db:
             settings = read_settings(db)  # again, since another process may have come first
-            require_same_model(self._database.name, settings.model, model, settings.dim)
+            # Today's default model cannot have filled a gallery that is older than it.
+            maker = likely_model(db) if model.fingerprint == SMALL.fingerprint else settings.model
+            require_same_model(self._database.name, maker, model, settings.dim)
             if claiming:
                 write_setting(db, "dim", model.dim)
                 write_setting(db, "model", model.fingerprint)

@@ -34,7 +34,7 @@ def plan(state, seed):
 def vectors(keys):
     return [np.random.default_rng(list(map(int, key.split()))).normal(size=16) for key in keys]
 
-state, unacknowledged = set(), 0
+state, largest = set(), 0
 for seed in range(200):
     reader, writer = os.pipe()
     if not (child := os.fork()):
@@ -46,10 +46,11 @@ for seed in range(200):
         os._exit(1)
     os.close(writer)
     os.read(reader, 1)
+    done = len(os.read(reader, seed % 2))  # half of the children get past opening, however slow the disk
     time.sleep(random.Random(seed).uniform(0, 0.03))
     os.kill(child, signal.SIGKILL)
     assert os.waitpid(child, 0)[1] == signal.SIGKILL
-    done = len(os.read(reader, 100_000))
+    done += len(os.read(reader, 100_000))
     os.close(reader)
     allowed = [state] + [after for _, (_, _, after) in zip(range(done + 1), plan(state, seed))]
     with Gallery(sys.argv[1]) as gallery:
@@ -57,7 +58,8 @@ for seed in range(200):
         assert state in allowed[done:] and len(gallery) == len(state), seed
         if some := sorted(state)[-5:]:
             assert gallery.search(vectors(some), 1).keys == [[key] for key in some], seed
-assert state
+    largest = max(largest, len(state))
+assert largest >= 60
 """
 
 

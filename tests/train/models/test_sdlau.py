@@ -75,9 +75,3 @@ def test_other_sizes_survive_a_checkpoint(tmp_path, model, size, stride, side):
     assert loaded.info == info and torch.equal(loaded(pixels), network(pixels))
     next(network.parameters()).data[0] = 0
     assert save_checkpoint(network, tmp_path / "n.safetensors").fingerprint != info.fingerprint
-
-
-@pytest.mark.parametrize("name", ["vit_base_patch16_224", "hf-hub:someone/resnet18"])
-def test_only_resnets_are_built(name):
-    with pytest.raises(ValueError, match="ResNets"):
-        tiny_network(backbone=name)

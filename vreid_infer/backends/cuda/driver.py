@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -75,11 +76,16 @@ def get_device(index: int) -> Device:
 
 
 class Resources:
-    """Hands out streams, memory and graphs, and frees them in reverse. Their device must be current."""
+    """Hands out streams, memory and graphs, and frees them in reverse. Their device must be current.
 
-    def __init__(self, device: Device) -> None:
-        self._device = device
+    With an `owner`, they are freed when it is collected.
+    """
+
+    def __init__(self, device: Device, owner: object = None) -> None:
+        self.device = device
         self._stack = contextlib.ExitStack()
+        if owner is not None:
+            weakref.finalize(owner, self.close).atexit = False  # at exit, the driver may be gone already
 
     def stream(self) -> int:
         """A new stream, which does not wait for the default one."""
@@ -97,17 +103,22 @@ class Resources:
         address = self._own("cuMemFreeHost", call("cuMemHostAlloc", size, 0))
         return np.frombuffer(memoryview((ctypes.c_byte * size).from_address(address)), dtype).reshape(shape)
 
-    def graph(self, stream: int, enqueue: Callable[[], bool]) -> int | None:
-        """What `enqueue` puts on the stream, as a CUDA graph; None if it cannot be captured."""
+    def graph(self, stream: int, enqueue: Callable[[], None]) -> int | None:
+        """What `enqueue` puts on the stream, as a CUDA graph; None if that is impossible or unsafe."""
         call("cuStreamBeginCapture", stream, api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+        is_whole = True
         try:
-            enqueued = enqueue()
+            enqueue()
+        except RunError:
+            is_whole = False
         finally:
             failed, graph = api().cuStreamEndCapture(stream)
         if int(failed):
             return None
         self._own("cuGraphDestroy", graph)
-        return self._own("cuGraphExecDestroy", call("cuGraphInstantiate", graph, 0)) if enqueued else None
+        if not is_whole or _involves_the_host(graph):
+            return None
+        return self._own("cuGraphExecDestroy", call("cuGraphInstantiate", graph, 0))
 
     def on_close(self, action: Callable[[], object]) -> None:
         """Have `close` call `action`, before it frees what was handed out earlier."""
@@ -115,9 +126,25 @@ class Resources:
 
     def close(self) -> None:
         """Free everything, the newest first."""
-        with self._device.current():
+        with self.device.current():
             self._stack.close()
 
     def _own(self, release: str, handle: Any) -> int:
         self._stack.callback(call, release, handle)
         return int(handle)
+
+
+def _involves_the_host(graph: Any) -> bool:
+    """A replay would read host memory that the runtime has put to other uses since the capture."""
+    kinds = api().CUgraphNodeType
+    on_device = api().CUmemorytype.CU_MEMORYTYPE_DEVICE
+    _, _, count = api().cuGraphGetNodes(graph, 0)
+    for node in call("cuGraphGetNodes", graph, count):
+        kind = call("cuGraphNodeGetType", node)
+        if kind == kinds.CU_GRAPH_NODE_TYPE_HOST:
+            return True
+        if kind == kinds.CU_GRAPH_NODE_TYPE_MEMCPY:
+            copy = call("cuGraphMemcpyNodeGetParams", node)
+            if copy.srcMemoryType != on_device or copy.dstMemoryType != on_device:
+                return True
+    return False

@@ -65,7 +65,7 @@ class ItemCache:
             if (slots := self._slots_holding(db, ids)) is not None:
                 return self._labels[slots]
         distinct, rows = np.unique(ids, return_inverse=True)
-        return labels_at(db, distinct)[rows.reshape(ids.shape)]
+        return np.asarray(labels_at(db, distinct)[rows.reshape(ids.shape)])
 
     def _make_slots(self, count: int) -> None:
         self._vectors = np.empty((count, self._dim), np.float32)

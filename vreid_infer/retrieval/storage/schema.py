@@ -6,6 +6,7 @@ Damage is raised as `sqlite3.DatabaseError`, as SQLite's own is, and `Database` 
 import sqlite3
 from pathlib import Path
 
+from vreid_infer import __version__
 from vreid_infer.support.errors import InputError
 
 Db = sqlite3.Connection
@@ -29,6 +30,7 @@ SCHEMA = (
     "CREATE UNIQUE INDEX blocks_in_order ON blocks (first_id, size)",
     BY_CAMERA,
     BY_STAMP,
+    f"CREATE VIEW made_by AS SELECT '{__version__}' AS version",
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
@@ -37,7 +39,9 @@ SCHEMA = (
 def connect(file: str, wait_seconds: float, options: str = "") -> Db:
     """A connection to an absolute path, or to `IN_MEMORY`. `options` are those of SQLite's URIs."""
     address = file if file == IN_MEMORY else f"{Path(file).as_uri()}?{options}"
-    db = sqlite3.connect(address, wait_seconds, isolation_level=None, check_same_thread=False, uri=True)
+    db = sqlite3.connect(
+        address, timeout=wait_seconds, isolation_level=None, check_same_thread=False, uri=True
+    )
     try:
         if "vfs=unix-none" in options:  # which has no shared memory, so the log is indexed in our own
             db.execute("PRAGMA locking_mode = EXCLUSIVE")
@@ -68,6 +72,11 @@ def require_gallery(db: Db, name: str) -> None:
         raise InputError(
             f"{name}: expected gallery format {FORMAT_VERSION}, got {version}. Upgrade vreid-infer."
         )
+
+
+def is_from_first_release(db: Db) -> bool:
+    """Whether release 0.1 made this gallery. The later ones note their version."""
+    return not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'made_by'").fetchall()
 
 
 def stored_int(value: object) -> int:

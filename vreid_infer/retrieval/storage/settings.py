@@ -7,7 +7,8 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from vreid_infer.models.calibration import Calibration
-from vreid_infer.retrieval.storage.schema import Db
+from vreid_infer.models.named import SMALL_1
+from vreid_infer.retrieval.storage.schema import Db, is_from_first_release
 from vreid_infer.support.arrays import MAX_DIM
 from vreid_infer.support.checks import BAD_RECORD, require_number
 
@@ -23,6 +24,14 @@ class Settings(NamedTuple):
 def read_settings(db: Db) -> Settings:
     """The gallery's settings, as this transaction sees them."""
     return _parsed(tuple(db.execute("SELECT name, value FROM settings")))
+
+
+def likely_model(db: Db) -> str | None:
+    """The fingerprint that the gallery records. If release 0.1 recorded none, that of its default model."""
+    settings = read_settings(db)
+    if settings.model is None and settings.dim == SMALL_1.dim and is_from_first_release(db):
+        return SMALL_1.fingerprint
+    return settings.model
 
 
 def write_setting(db: Db, name: str, value: int | str | Calibration | None) -> None:
