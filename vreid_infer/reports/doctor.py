@@ -15,7 +15,7 @@ from vreid_infer.reports.machine import PACKAGES, RUNTIMES, version_of
 from vreid_infer.support.errors import RunError
 from vreid_infer.support.extras import install_hint
 
-MIN_COSINE = 0.995  # of a crop in FP16
+MIN_COSINE = 0.999  # of a crop in FP16
 
 
 @dataclass(frozen=True)
