@@ -68,9 +68,9 @@ def _safe_products(model: ir.Model, crops: Pixels) -> list[ir.Node]:
     computed = [tensor for tensor in dict.fromkeys(around) if not tensor.is_initializer()]
     loud = set()
     for arrays in tensors_on(model, computed, crops[:PROBED_CROPS]):
-        loud |= {
-            tensor for tensor, array in zip(computed, arrays, strict=True) if abs(array).max() > SAFE_PEAK
-        }
+        for tensor, array in zip(computed, arrays, strict=True):
+            if abs(array).max() > SAFE_PEAK:
+                loud.add(tensor)
     return [node for node in products if loud.isdisjoint([*node.inputs, *node.outputs])]
 
 

@@ -1,6 +1,5 @@
 """Trains `small` into WORK/trained.safetensors. It starts from its predecessor, and learns tracks."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -72,8 +71,9 @@ def _from_predecessor() -> Network:
     return network
 
 
-def train(data: Sources, workers: int) -> Iterator[Network]:
-    """Yield the network after every tenth of the run."""
+def main() -> None:
+    """Train, and write the checkpoint after every tenth of the run."""
+    data = sources_from_command_line(__doc__)
     device = torch_device("auto")
     network = _from_predecessor()
     batches = MixedBatches(data, network.info)
@@ -87,7 +87,7 @@ def train(data: Sources, workers: int) -> Iterator[Network]:
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: rate_factor(RECIPE, step, STEPS, 1))
 
     in_bfloat16 = half_type(device) == torch.bfloat16
-    loader = DataLoader(batches, batch_size=None, sampler=range(STEPS), num_workers=workers)
+    loader = DataLoader(batches, batch_size=None, sampler=range(STEPS), num_workers=thread_count(None) - 1)
     for step, (pixels, labels) in enumerate(loader, 1):
         with torch.autocast(device.type, torch.bfloat16, enabled=in_bfloat16):
             units = network.train()(pixels.to(device))
@@ -98,14 +98,7 @@ def train(data: Sources, workers: int) -> Iterator[Network]:
         schedule.step()
         if step % (STEPS // 10) == 0:
             print(f"step {step}: loss {loss:.3f}", flush=True)
-            yield network
-
-
-def main() -> None:
-    """Train, and write the checkpoint."""
-    data = sources_from_command_line(__doc__)
-    for network in train(data, workers=thread_count(None) - 1):
-        save_checkpoint(network, data.work / "trained.safetensors")
+            save_checkpoint(network, data.work / "trained.safetensors")
 
 
 if __name__ == "__main__":

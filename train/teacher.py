@@ -15,8 +15,7 @@ class Teacher:
     """Any model. PyTorch runs a checkpoint, and a named model on a GPU; all else runs as it is served."""
 
     def __init__(self, model: PathLike, device: torch.device) -> None:
-        in_torch = device.type == "cuda" if named_model(model) else format_of(model_file(model)) is CHECKPOINT
-        if in_torch:
+        if _runs_in_torch(model, device):
             network = load_checkpoint(model)
             self.info = network.info
             self._run = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -35,3 +34,9 @@ class Teacher:
         """The (N, D) unit vectors of a batch that was prepared for this model."""
         vectors: Tensor = self._run(pixels)
         return vectors
+
+
+def _runs_in_torch(model: PathLike, device: torch.device) -> bool:
+    if named_model(model):
+        return device.type == "cuda"
+    return format_of(model_file(model)) is CHECKPOINT

@@ -59,7 +59,7 @@ def write_parquet_on_ray(
     # A mistake that a worker met would arrive as a dead actor.
     model = model_reference(settings.model)
     if named := named_model(model):
-        served_file(named, on_gpu=False)
+        served_file(named, on_gpu=False)  # which downloads and assembles it, if need be
     else:
         model_file(model)
     if settings.device not in ("auto", "cpu", "cuda"):

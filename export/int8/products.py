@@ -42,9 +42,8 @@ def measure_spreads(model: ir.Model, crops: Pixels) -> Spreads:
         for sums, tokens in zip(moments, arrays, strict=True):
             rows = tokens.reshape(-1, tokens.shape[-1]).astype(np.float64)
             squares = rows * rows
-            sums += [
-                power.mean(0) / len(crops) for power in (rows, squares, squares * rows, squares * squares)
-            ]
+            powers = rows, squares, squares * rows, squares * squares
+            sums += [power.mean(0) / len(crops) for power in powers]
 
     spreads = {}
     for node, (mean, second, third, fourth) in zip(products, moments, strict=True):

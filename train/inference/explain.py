@@ -55,9 +55,9 @@ def draw_explanation(model: PathLike, images: Sequence[ImageInput], out: PathLik
         title, style = _verdict(float(vectors[0] @ vectors[1]), embedder.info.calibration)
         _draw_panel(axes, title, np.hstack(list(pixels)))
         size = pixels.shape[1]
-        for (x, y), (u, v) in (
-            correspondences(views.get("descriptors", views["last"])) * size - 0.5 if style else ()
-        ):
+        descriptors = views.get("descriptors", views["last"])
+        lines = correspondences(descriptors) * size - 0.5 if style else ()
+        for (x, y), (u, v) in lines:
             axes.plot([x, u + size], [y, v], style, linewidth=1, markersize=3)
     with atomic_path(out) as temporary:
         figure.savefig(temporary, dpi=80)

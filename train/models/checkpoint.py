@@ -91,7 +91,7 @@ def _load_graph(path: Path) -> Network:
             f"{info.architecture} in {info.precision} for {info.target}. Start from its source."
         )
     network = _build_empty(replace(info, precision="fp32"))
-    fill_from_graph(network, path, session)
+    fill_from_graph(network, file, session)
     return network
 
 

@@ -1,6 +1,5 @@
 """Reads a network's weights back from one of our float ONNX files, such as a named model's."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,9 +19,9 @@ ELEMENT = "select"  # starts its names for the elements of SDLAU's fusion weight
 MIN_COSINE = 0.9999
 
 
-def fill_from_graph(network: Network, path: Path, session: Any) -> None:
+def fill_from_graph(network: Network, file: OnnxFile, session: Any) -> None:
     """Give a network the weights of its ONNX file, and check that it then agrees with that file's session."""
-    stored = weights_in(onnx.load_from_string(OnnxFile.read(path).content))
+    stored = weights_in(onnx.load_from_string(file.content))
     weights = {name: torch.tensor(array) for name, array in stored.items()}
     with torch.no_grad():
         _copy_named(network, weights)
@@ -32,7 +31,7 @@ def fill_from_graph(network: Network, path: Path, session: Any) -> None:
     theirs = session.run([OUTPUT], {INPUT: pixels})[0]
     if not (ours * theirs).sum(1).min() >= MIN_COSINE:
         raise InputError(
-            f"{path}: its weights cannot all be read back. Use the checkpoint that it came from."
+            f"{file.name}: its weights cannot all be read back. Use the checkpoint that it came from."
         )
 
 

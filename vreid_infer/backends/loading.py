@@ -3,7 +3,6 @@
 import logging
 import warnings
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 from vreid_infer.backends.cuda import driver
@@ -37,7 +36,11 @@ def open_backend(model: PathLike | None, device: str, threads: int, name: str | 
     able = format_of(path).backends
     name = name or able[0]
     require_choice(f"the backend for {named.name if named else path.name}", name, able)
-    backend = _OPENERS[name](partial(served_file, named) if named else lambda on_gpu: path, device, threads)
+
+    def file_for(on_gpu: bool) -> Path:
+        return served_file(named, on_gpu) if named else path
+
+    backend = _OPENERS[name](file_for, device, threads)
     info = backend.info
     described = f"{model or SMALL.name} (model {info.fingerprint}, {info.precision})"
     log.info("opened %s with %s on %s", described, name, backend.device)

@@ -1,6 +1,7 @@
-"""Runs our ONNX models on ONNX Runtime's CUDA provider, on our own stream and as CUDA graphs.
+"""Runs our ONNX models on ONNX Runtime's CUDA provider, on our own stream.
 
-Left to itself, the provider plans every convolution again whenever the batch size changes.
+The provider plans every convolution again whenever the batch size changes. A CUDA graph avoids that, but
+a model for which the provider copies from the host, as it does for Retinex, must run without one.
 """
 
 import contextlib
