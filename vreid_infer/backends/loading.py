@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from vreid_infer.backends.cuda import driver
 from vreid_infer.backends.protocol import Backend
@@ -18,6 +19,7 @@ from vreid_infer.support.extras import require_extra
 from vreid_infer.support.files import PathLike
 
 FileFor = Callable[[bool], Path]  # gives the file for a GPU, or else the one for a CPU
+Opened = TypeVar("Opened")
 
 log = logging.getLogger(__name__)
 
@@ -70,21 +72,29 @@ def read_info(model: PathLike | None) -> ModelInfo:
     return open_backend(path, "cpu", 1).info
 
 
+def on_gpu_or_cpu(device: str, on_gpu: Callable[[int], Opened], on_cpu: Callable[[], Opened]) -> Opened:
+    """Open something where a device's name asks. Under "auto", a GPU that fails gives a warning."""
+    choice = parse_device(device)
+    if choice.kind == "cuda" or (choice.kind == "auto" and driver.gpu_count()):
+        try:
+            return on_gpu(choice.gpu)
+        except RuntimeError as error:
+            if choice.kind == "cuda":
+                raise
+            warnings.warn(f"using the CPU, because {error}", stacklevel=6)  # where the Embedder is made
+    return on_cpu()
+
+
 def _open_onnxruntime(file_for: FileFor, device: str, threads: int) -> Backend:
     from vreid_infer.backends.onnx_cpu import OnnxBackend
     from vreid_infer.backends.onnx_file import OnnxFile
 
-    choice = parse_device(device)
-    if choice.kind == "cuda" or (choice.kind == "auto" and driver.gpu_count()):
+    def on_gpu(gpu: int) -> Backend:
         from vreid_infer.backends.onnx_cuda import open_on_gpu
 
-        try:
-            return open_on_gpu(lambda: OnnxFile.read(file_for(True)), choice.gpu, threads)
-        except RuntimeError as error:
-            if choice.kind == "cuda":
-                raise
-            warnings.warn(f"using the CPU, because {error}", stacklevel=5)  # where the Embedder is made
-    return OnnxBackend(OnnxFile.read(file_for(False)), threads)
+        return open_on_gpu(lambda: OnnxFile.read(file_for(True)), gpu, threads)
+
+    return on_gpu_or_cpu(device, on_gpu, lambda: OnnxBackend(OnnxFile.read(file_for(False)), threads))
 
 
 def _open_pytorch(file_for: FileFor, device: str, threads: int) -> Backend:

@@ -16,29 +16,32 @@ import onnxruntime as ort
 from vreid_infer.backends.buckets import GpuBackend, bucket_sizes, default_batch_size
 from vreid_infer.backends.cuda import driver
 from vreid_infer.backends.cuda.slot import Enqueue, GraphSlot
-from vreid_infer.backends.onnx_file import OnnxFile
+from vreid_infer.backends.onnx_file import OnnxFile, open_session
 from vreid_infer.models.record import INPUT, OUTPUT
-from vreid_infer.support.errors import RunError
+from vreid_infer.support.errors import InputError, RunError
 
 CUDA = "CUDAExecutionProvider"
 
 
 def open_on_gpu(read_model: Callable[[], OnnxFile], gpu: int, threads: int) -> GpuBackend:
     """A backend on a GPU, or `RunError` with the reason, where ONNX Runtime would silently use the CPU."""
-    if gpu >= (count := driver.gpu_count()):
-        problem = f"the NVIDIA driver shows {count} GPUs. Check `nvidia-smi`"
-    elif CUDA not in ort.get_available_providers():
-        problem = "this onnxruntime has no CUDA support. Run `vreid doctor`"
-    else:
-        model = read_model()  # only now, since a named model's file may first have to be made
-        with contextlib.redirect_stdout(io.StringIO()):  # it prints what it misses
-            ort.preload_dlls()
-        try:
-            return OnnxCudaBackend(model, gpu, threads)
-        except Exception as error:  # ONNX Runtime's exceptions share no other base
-            model.info(model.open(1))  # raises if the file is at fault
-            problem = f"ONNX Runtime could not start CUDA. Install the [gpu] extra ({error})"
-    raise RunError(f"cuda:{gpu} is not usable: {problem}.")
+    _load_cuda(gpu)
+    model = read_model()  # only now, since a named model's file may first have to be made
+    try:
+        return OnnxCudaBackend(model, gpu, threads)
+    except Exception as error:  # ONNX Runtime's exceptions share no other base
+        model.info(model.open(1))  # raises if the file is at fault
+        raise _did_not_start(gpu, error) from error
+
+
+def session_on_gpu(path: str, gpu: int) -> Any:
+    """A session for another project's model on a GPU, or `RunError` with the reason."""
+    _load_cuda(gpu)
+    try:
+        return _cuda_session(path, path, gpu, {})
+    except (InputError, RunError) as error:
+        open_session(path, path, 1)  # raises if the file is at fault
+        raise _did_not_start(gpu, error) from error
 
 
 class OnnxCudaBackend(GpuBackend):
@@ -48,15 +51,35 @@ class OnnxCudaBackend(GpuBackend):
         resources = driver.Resources(driver.get_device(gpu), owner=self)
         with resources.device.current():
             stream = resources.stream()
-            options = {"device_id": gpu, "user_compute_stream": stream, "cudnn_conv_algo_search": "HEURISTIC"}
-            session = model.open(1, (CUDA, options))
-            if CUDA not in session.get_providers():
-                raise RunError("its CUDA provider did not load")
+            session = _cuda_session(model.content, model.name, gpu, {"user_compute_stream": stream})
             info = model.info(session)
             batch_size = default_batch_size(info)
             slot = GraphSlot(resources, stream, info, batch_size)
             slot.capture(bucket_sizes(info, batch_size), partial(_bind, session, slot, gpu))
         super().__init__(info, gpu, threads, batch_size, [slot])
+
+
+def _load_cuda(gpu: int) -> None:
+    if gpu >= (count := driver.gpu_count()):
+        raise RunError(f"cuda:{gpu} is not usable: the NVIDIA driver shows {count} GPUs. Check `nvidia-smi`.")
+    if CUDA not in ort.get_available_providers():
+        raise RunError(f"cuda:{gpu} is not usable: this onnxruntime has no CUDA support. Run `vreid doctor`.")
+    with contextlib.redirect_stdout(io.StringIO()):  # it prints what it misses
+        ort.preload_dlls()
+
+
+def _did_not_start(gpu: int, error: Exception) -> RunError:
+    return RunError(
+        f"cuda:{gpu} is not usable: ONNX Runtime could not start CUDA. Install the [gpu] extra ({error})."
+    )
+
+
+def _cuda_session(model: bytes | str, name: object, gpu: int, options: dict[str, object]) -> Any:
+    options = {"device_id": gpu, "cudnn_conv_algo_search": "HEURISTIC", **options}
+    session = open_session(model, name, 1, (CUDA, options))
+    if CUDA not in session.get_providers():
+        raise RunError("its CUDA provider did not load")
+    return session
 
 
 def _bind(session: Any, slot: GraphSlot, gpu: int, bucket: int) -> Enqueue:

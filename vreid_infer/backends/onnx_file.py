@@ -14,6 +14,8 @@ from vreid_infer.support.arrays import Pixels, Vectors
 from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import require_size
 
+CPU = "CPUExecutionProvider"
+
 
 class OnnxFile:
     """A model's bytes, so that all its sessions hold the same model even if the file changes."""
@@ -28,21 +30,9 @@ class OnnxFile:
         require_size(path, MAX_MODEL_BYTES, "a model")
         return cls(path.read_bytes(), path)
 
-    def open(self, threads: int, provider: Any = "CPUExecutionProvider", integer_kernels: bool = True) -> Any:
+    def open(self, threads: int, provider: Any = CPU, integer_kernels: bool = True) -> Any:
         """A new `InferenceSession`. Without `integer_kernels`, an INT8 graph is computed in floats."""
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 4  # failures arrive as exceptions
-        # Idle workers would otherwise spin between calls, on cores that the application needs.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.add_session_config_entry("session.disable_quant_qdq", "0" if integer_kernels else "1")
-        try:
-            return ort.InferenceSession(self.content, options, providers=[provider], enable_fallback=False)
-        except Exception as error:  # ONNX Runtime's exceptions share no other base
-            reason = " ".join(str(error).split())[:300]
-            needs_plugin = "trt.plugins" in reason
-            advice = "Use an export without --plugin" if needs_plugin else "Export or copy it again"
-            raise InputError(f"{self.name}: cannot be loaded ({reason}). {advice}.") from error
+        return open_session(self.content, self.name, threads, provider, integer_kernels)
 
     def info(self, session: Any) -> ModelInfo:
         """The model record of one of this file's sessions, checked against the graph's input and output."""
@@ -55,6 +45,25 @@ class OnnxFile:
                 f"{self.name}: its record implies {expected}, but it has {found}. Export it again."
             )
         return info
+
+
+def open_session(
+    model: bytes | str, name: object, threads: int, provider: Any = CPU, integer_kernels: bool = True
+) -> Any:
+    """An `InferenceSession` for any model's bytes or path. `name` is for errors."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # failures arrive as exceptions
+    # Idle workers would otherwise spin between calls, on cores that the application needs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.disable_quant_qdq", "0" if integer_kernels else "1")
+    try:
+        return ort.InferenceSession(model, options, providers=[provider], enable_fallback=False)
+    except Exception as error:  # ONNX Runtime's exceptions share no other base
+        reason = " ".join(str(error).split())[:300]
+        needs_plugin = "trt.plugins" in reason
+        advice = "Use an export without --plugin" if needs_plugin else "Export or copy it again"
+        raise InputError(f"{name}: cannot be loaded ({reason}). {advice}.") from error
 
 
 def in_fixed_batches(run: Callable[[Pixels], Vectors], batch: Pixels, size: int | None) -> Vectors:

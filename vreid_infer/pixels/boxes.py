@@ -42,12 +42,17 @@ def crop_boxes(frame: Picture, xyxy: Boxes, nearest: bool = False) -> list[Pictu
     With `nearest`, a box that is reversed or outside the frame gets the pixels closest to it.
     """
     boxes = _corners(xyxy).tolist()
-    if are_fractions(boxes) and max(frame.shape[:2]) > TINY_FRAME:
+    require_pixels(boxes, frame.shape)
+    return [crop_box(frame, box, nearest) for box in boxes]
+
+
+def require_pixels(boxes: list[list[float]], frame_shape: tuple[int, ...]) -> None:
+    """Refuse (x1, y1, x2, y2) boxes that are fractions of a frame of this shape."""
+    if are_fractions(boxes) and max(frame_shape[:2]) > TINY_FRAME:
         raise InputError(
             f"expected corners in pixels, got only values from 0 to 1, such as {boxes[0]}. "
             "Multiply them by the frame's width and height."
         )
-    return [crop_box(frame, box, nearest) for box in boxes]
 
 
 def are_fractions(boxes: Iterable[Iterable[float]]) -> bool:
@@ -60,11 +65,15 @@ def are_fractions(boxes: Iterable[Iterable[float]]) -> bool:
     return has_area
 
 
+def as_floats(values: Any) -> NDArray[np.float64]:
+    """An array, a list or a tensor as an array."""
+    if hasattr(values, "detach"):  # a torch tensor, perhaps on a GPU
+        values = values.detach().cpu().double()
+    return np.asarray(values, dtype=np.float64)
+
+
 def _corners(xyxy: Boxes) -> NDArray[np.float64]:
-    given: Any = getattr(xyxy, "xyxy", xyxy)
-    if hasattr(given, "detach"):  # a torch tensor, perhaps on a GPU
-        given = given.detach().cpu().double()
-    boxes = np.asarray(given, dtype=np.float64)
+    boxes = as_floats(getattr(xyxy, "xyxy", xyxy))
     is_one_or_none = boxes.shape == (4,) or boxes.shape[:1] == (0,)
     if is_one_or_none:
         return boxes.reshape(-1, 4)

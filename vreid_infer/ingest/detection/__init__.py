@@ -1,0 +1,1 @@
+"""Finds vehicles in a frame with a detector that the user brings."""

@@ -1,0 +1,1 @@
+"""Follows detected vehicles from frame to frame."""
