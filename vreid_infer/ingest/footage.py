@@ -6,33 +6,24 @@ from pathlib import Path
 
 import numpy as np
 
-from vreid_infer.ingest.keys import key_of_file, why_skipped
-from vreid_infer.ingest.recording import Recording
-from vreid_infer.ingest.stamps import TrackStamp, status_of
+from vreid_infer.ingest.clip import Clip
 from vreid_infer.ingest.timeline import Timeline
 from vreid_infer.ingest.track_pooling import evenly_spread
 from vreid_infer.ingest.tracks import read_tracks
-from vreid_infer.support.checks import require_number
+from vreid_infer.retrieval.stamps import TrackStamp
 from vreid_infer.support.errors import InputError
 
 MAX_OVERHANG = 1.1  # frames' widths or heights, that boxes may reach if their sizes could also be corners
 
 
-class Footage:
+class Footage(Clip):
     """`first_frame` is the track file's number for the first frame. `rate` overrides the video's times."""
 
     def __init__(
         self, video: Path, tracks_file: Path, first_frame: int = 1, rate: float | None = None
     ) -> None:
-        if rate is not None:
-            require_number("the frame rate", rate, 0, 10_000, above=True)
-        self.path = key_of_file(video)
-        if not (status := status_of(self.path)):
-            raise InputError(why_skipped(self.path))
-        self.status = status
+        super().__init__(video, rate)
         self.tracks_file = tracks_file
-        self.recording = Recording(self.path, rate)
-        self._verdicts: dict[tuple[str, int], bool] = {}
 
         tracks = read_tracks(tracks_file, first_frame)
         self.tracks = {number: evenly_spread(track) for number, track in tracks.by_id.items()}
@@ -59,29 +50,16 @@ class Footage:
 
     def is_source_of(self, stamp: TrackStamp | None) -> bool:
         """Whether an item with this stamp came from this video, or from the start of it."""
-        if stamp is None:
-            return False
-        if stamp.status == self.status:
-            return True
-        if stamp.digest is None:
-            # One size may be a recorder's fixed one, but both are not the same by chance.
-            has_same_track_size = stamp.boxes == str(self.tracks_file.stat().st_size)
-            return stamp.status.size == self.status.size and has_same_track_size
-        beginning = stamp.digest, stamp.packets
-        if beginning not in self._verdicts:
-            self._verdicts[beginning] = self.recording.begins_with(*beginning)
-        return self._verdicts[beginning]
+        if stamp and stamp.digest is None and stamp.status.size == self.status.size:
+            # Release 0.1 noted two sizes. One may be a recorder's fixed one, but both are not alike by chance.
+            return stamp.status == self.status or stamp.boxes == str(self.tracks_file.stat().st_size)
+        return super().is_source_of(stamp)
 
     def digest_of(self, track: int) -> str:
         """It changes when the track's vector or its time in the video would."""
         frames, boxes = self.tracks[track]
         content = frames.tobytes() + boxes.tobytes() + repr(self.recording.rate).encode()
         return hashlib.sha256(content).hexdigest()[:16]
-
-    def stamp_of(self, boxes: str, start: float) -> str:
-        """The stamp of a track whose digest is `boxes`, for a video that starts at this POSIX second."""
-        contents = self.recording.contents
-        return str(TrackStamp(contents.digest, contents.digested_packets, self.status, start, boxes))
 
     def _boxes_overhang(self) -> bool:
         right, bottom = np.max([track.boxes[:, 2:].max(0) for track in self.tracks.values()], 0)

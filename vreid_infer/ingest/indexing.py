@@ -11,8 +11,8 @@ from vreid_infer.embedder import Embedder
 from vreid_infer.ingest.counts import IndexCounts, Progress
 from vreid_infer.ingest.keys import key_of_file, why_skipped
 from vreid_infer.ingest.pictures import Picture, PictureUpdate
-from vreid_infer.ingest.stamps import ImageStamp, status_of
 from vreid_infer.retrieval.gallery import Gallery
+from vreid_infer.retrieval.stamps import ImageStamp, status_of
 from vreid_infer.retrieval.storage.item_table import Item
 from vreid_infer.support.arrays import unit_rows
 

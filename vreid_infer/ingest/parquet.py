@@ -12,10 +12,10 @@ from vreid_infer.embedder import Embedder
 from vreid_infer.ingest.counts import IndexCounts
 from vreid_infer.ingest.keys import key_of_file, why_skipped
 from vreid_infer.ingest.pictures import Picture, PictureUpdate
-from vreid_infer.ingest.stamps import ImageStamp
 from vreid_infer.models.record import ModelInfo, require_same_model
 from vreid_infer.pixels.decoding import ImageError
 from vreid_infer.retrieval.gallery import Gallery
+from vreid_infer.retrieval.stamps import ImageStamp
 from vreid_infer.support.arrays import unit_rows
 from vreid_infer.support.errors import InputError
 from vreid_infer.support.extras import import_extra

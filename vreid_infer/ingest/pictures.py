@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from vreid_infer.ingest.counts import IndexCounts
 from vreid_infer.ingest.keys import earlier_name, is_same_name
-from vreid_infer.ingest.stamps import ImageStamp, status_of
+from vreid_infer.retrieval.stamps import ImageStamp, status_of
 from vreid_infer.retrieval.storage.item_table import Item
 from vreid_infer.retrieval.storage.records import Records
 from vreid_infer.support.arrays import Vectors
@@ -53,6 +53,9 @@ class PictureUpdate:
             return True
 
         twins = _twins_of(records, picture)
+        if not twins and _has_expired(records, picture):
+            self.counts.expired += 1
+            return True
         origin = next(filter(_has_left, twins), None) if is_on_disk else None
         copied = next((t for t in twins if picture.agrees_with(t) and is_same_name(t.key, picture.key)), None)
         if unit is None:
@@ -74,7 +77,7 @@ class PictureUpdate:
                 item = picture.as_item(copied.camera or earlier_camera, copied.time)
             else:
                 item = picture.as_item(earlier_camera)
-            records.add(unit[None], [item], [None])
+            records.add(unit[None], [item])
             self.counts.added += 1
         return True
 
@@ -104,6 +107,13 @@ def _shows_the_same(records: Records, stored: Item, picture: Picture, unit: Vect
     )
     needed = SAME_PICTURE_IN_ANOTHER_PRECISION if may_be_a_copy else SAME_PIXELS
     return bool(records.vector(stored.key) @ unit >= needed)
+
+
+def _has_expired(records: Records, picture: Picture) -> bool:
+    """By the time that is given for it. Without one, a copy's new date does not make it young again."""
+    if picture.time is not None:
+        return records.is_expired(picture.time)
+    return records.is_expired(picture.stamp.status.modified) or bool(records.expired_of(picture.stamp.digest))
 
 
 def _is_newer(stored: Item, picture: Picture) -> bool:

@@ -25,6 +25,10 @@ class Timeline(NamedTuple):
         """Seconds from the start of the first frame to the end of the last."""
         return float(self.seconds[-1]) + self.step
 
+    def seconds_at(self, number: int) -> float:
+        """The time of the frame with this number, or of the nearest later one, or else of the last."""
+        return float(self.seconds[min(int(np.searchsorted(self.numbers, number)), len(self.seconds) - 1)])
+
     def counting_lost_frames(self) -> "Timeline":
         """The same, with numbers that skip the gaps in time, if those are few enough to be damage."""
         steps = np.maximum(1, np.rint(np.diff(self.seconds) / self.step)).astype(np.int64)

@@ -6,10 +6,10 @@ from pathlib import Path
 from PIL import Image
 
 from vreid_infer.datasets.dataset import Dataset, Sample
+from vreid_infer.ingest.clip_names import VIDEO_SUFFIXES
 from vreid_infer.ingest.footage import Footage
 from vreid_infer.ingest.track_pooling import crops_of_tracks
 
-VIDEO_SUFFIXES = ".mp4", ".avi", ".mkv", ".mov", ".m4v", ".mpg", ".mpeg", ".ts", ".webm", ".wmv", ".flv"
 TRACK_SUFFIXES = ".txt", ".csv", ".tsv"
 MIN_SIDE = 12  # pixels; less is a sliver at the frame's edge
 
@@ -33,7 +33,7 @@ def cut_tracks(tracks_by_video: Mapping[Path, Path], folder: Path, first_frame: 
         if not footage.tracks:
             continue
         frames = footage.recording.frames(footage.timeline)
-        for place, (track, _, crop, _) in enumerate(crops_of_tracks(frames, footage.tracks)):
+        for place, (track, _, _, crop, _) in enumerate(crops_of_tracks(frames, footage.tracks)):
             if crop is not None and min(crop.shape[:2]) >= MIN_SIDE:
                 vehicle = f"{number}-{track}"
                 file = folder / vehicle / f"{place:07}.png"

@@ -1,32 +1,42 @@
-"""Embeds a video's tracks: one pooled vector and one thumbnail for each, as soon as it has ended."""
+"""Embeds a video's tracks: one pooled vector and a few crops for each, as soon as it has ended."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from vreid_infer.embedder import Embedder
+from vreid_infer.ingest.crops import encoded, weight_of
 from vreid_infer.ingest.recording import Frame
+from vreid_infer.ingest.tracking.shots import Shot, look_of, with_shot
 from vreid_infer.ingest.tracks import Track
 from vreid_infer.pixels.boxes import crop_box
 from vreid_infer.pixels.decoding import ImageError
-from vreid_infer.pixels.images import load, thumbnail
-from vreid_infer.support.arrays import Pixels
+from vreid_infer.pixels.images import load
+from vreid_infer.pixels.overlaps import BoxRows
+from vreid_infer.retrieval.storage.detail_table import Details, box_of
+from vreid_infer.support.arrays import Pixels, Vectors
 
 CROPS_PER_TRACK = 16
 
 
 @dataclass
 class PooledTrack:
-    """What has been seen of one track."""
+    """What has been seen of one track. Its times are seconds from the video's start."""
 
     track: int
-    seconds: float  # from the video's start to its first frame
-    vector: NDArray[np.float64]  # the sum of its crops' vectors, weighted by size to discount slivers
-    largest_area: int = 0
-    picture: bytes = b""  # of the largest crop
+    start: float
+    end: float
+    vector: Vectors  # the weighted sum of its crops' vectors
+    shots: list[Shot]
+
+    def details(self) -> Details:
+        """What a gallery keeps of it beside its vector."""
+        best = self.shots[0]
+        return Details(
+            self.end, None, best.frame, box_of(best.box), [encoded(shot.crop) for shot in self.shots]
+        )
 
 
 def evenly_spread(track: Track) -> Track:
@@ -45,16 +55,17 @@ def pool_tracks(
     awaited: deque[tuple[PooledTrack, float | None]] = deque()
 
     def crops() -> Iterator[Pixels]:  # runs on this thread while the embedder's lanes work
-        for track, seconds, crop, is_last in crops_of_tracks(frames, tracks):
+        for track, frame, box, crop, is_last in crops_of_tracks(frames, tracks):
             if track not in under_way:
-                under_way[track] = PooledTrack(track, seconds, np.zeros(embedder.info.dim))
+                under_way[track] = PooledTrack(
+                    track, frame.seconds, 0, np.zeros(embedder.info.dim, np.float32), []
+                )
             pooled = under_way[track]
+            pooled.end = frame.seconds
             if crop is not None:
-                area = crop.shape[0] * crop.shape[1]
-                if area > pooled.largest_area:
-                    pooled.largest_area = area
-                    pooled.picture = thumbnail(crop)
-                awaited.append((pooled, area**0.5))
+                weight = weight_of(crop)
+                pooled.shots = with_shot(pooled.shots, Shot(crop, frame.number, box, weight, look_of(crop)))
+                awaited.append((pooled, weight))
                 yield crop
             if is_last:
                 awaited.append((under_way.pop(track), None))
@@ -62,7 +73,7 @@ def pool_tracks(
     def ended() -> Iterator[PooledTrack]:
         while awaited and awaited[0][1] is None:
             pooled, _ = awaited.popleft()
-            if pooled.largest_area:
+            if pooled.shots:
                 yield pooled
 
     for block in embedder.embed_stream(crops(), color="rgb"):
@@ -77,8 +88,8 @@ def pool_tracks(
 
 def crops_of_tracks(
     frames: Iterable[Frame], tracks: Mapping[int, Track]
-) -> Iterator[tuple[int, float, Pixels | None, bool]]:
-    """For each box in frame order: its track, its time, its crop if it has one, and whether it is the last.
+) -> Iterator[tuple[int, Frame, BoxRows, Pixels | None, bool]]:
+    """For each box in frame order: its track, frame and corners, its crop if any, and whether it is the last.
 
     Frames without a box are never converted to pixels, and those after the last are not decoded.
     """
@@ -97,7 +108,7 @@ def crops_of_tracks(
                 pixels = load(frame.pixels()) if pixels is None else pixels
                 found = crop_box(pixels, boxes[row].tolist())
                 crop = None if isinstance(found, ImageError) else found
-            yield int(owners[row]), frame.seconds, crop, bool(is_last[row])
+            yield int(owners[row]), frame, boxes[row], crop, bool(is_last[row])
             row = next(rows, None)
         if row is None:
             return

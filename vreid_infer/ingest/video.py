@@ -1,8 +1,5 @@
-"""Indexes a video: one item for each track, committed as it ends, so that an interrupted run resumes."""
+"""Indexes a video whose tracks are given: one item for each."""
 
-import logging
-import math
-import time
 from collections.abc import Iterator
 
 from vreid_infer.embedder import Embedder
@@ -10,19 +7,14 @@ from vreid_infer.ingest.counts import IndexCounts, Progress
 from vreid_infer.ingest.footage import Footage
 from vreid_infer.ingest.keys import track_key
 from vreid_infer.ingest.recording import Frame
-from vreid_infer.ingest.track_pooling import PooledTrack, pool_tracks
-from vreid_infer.ingest.video_plan import VideoPlan, plan_video
+from vreid_infer.ingest.track_pooling import pool_tracks
+from vreid_infer.ingest.track_writer import TrackWriter
+from vreid_infer.ingest.video_plan import StoredTracks, plan_video
 from vreid_infer.retrieval.gallery import Gallery
-from vreid_infer.retrieval.storage.item_table import Item
-from vreid_infer.support.arrays import unit_rows
 from vreid_infer.support.errors import InputError
 
-COMMIT_EVERY_SECONDS = 1.0
 
-log = logging.getLogger(__name__)
-
-
-def index_video(
+def index_footage(
     gallery: Gallery,
     embedder: Embedder,
     footage: Footage,
@@ -35,59 +27,36 @@ def index_video(
     Without `camera` or `start` (in POSIX seconds), what the gallery knows of this video holds. Failing that,
     the camera is the video's name, and the video ends at its file's modification time.
     """
-    counts = IndexCounts()
-    plan = plan_video(gallery, footage, camera, start, counts)
-    if plan is None:
-        return counts
+    digests = {track: footage.digest_of(track) for track in footage.tracks}
+
+    def is_whole(known: StoredTracks) -> bool:
+        return digests == {track: stored.stamp.boxes for track, stored in known.items()}
 
     def frames() -> Iterator[Frame]:
         for frame in footage.recording.frames(footage.timeline):
             yield frame
             progress(1)
 
-    unseen = {track: footage.tracks[track] for track in plan.to_embed}
-    ended: list[PooledTrack] = []
-    committed_at = -math.inf
-    try:
+    counts = IndexCounts()
+    plan = plan_video(gallery, footage, camera, start, is_whole, counts)
+    if plan is None:
+        return counts
+
+    with TrackWriter(gallery, embedder, footage, plan) as writer:
+        unseen = {
+            number: track
+            for number, track in footage.tracks.items()
+            if writer.needs(number, digests[number], footage.timeline.seconds_at(track.frames[-1]))
+        }
         for pooled in pool_tracks(embedder, frames(), dict(unseen)) if unseen else ():
-            ended.append(pooled)
             del unseen[pooled.track]
-            if time.monotonic() - committed_at >= COMMIT_EVERY_SECONDS:
-                _commit(gallery, footage, plan, ended, counts)
-                committed_at = time.monotonic()
-    finally:  # even after an interrupt
-        _commit(gallery, footage, plan, ended, counts)
+            writer.write(pooled.track, digests[pooled.track], pooled.start, pooled.details(), pooled.vector)
 
     if unseen and len(unseen) == len(footage.tracks):
         raise InputError(f"{footage.tracks_file}: none of its boxes lies inside the frames of {footage.path}")
     counts.unreadable += [
         f"{track_key(footage.path, track)}: no frame shows any of its boxes" for track in unseen
     ]
-    if damaged := footage.recording.damaged_frames:
-        counts.notes.append(f"{footage.path}: went past {damaged} damaged frames")
-    if plan.to_remove:  # last, so that a failure loses nothing
-        with gallery.records(write=True, erasing=True) as records:
-            counts.removed += records.remove(plan.to_remove)
+    stale = plan.outcomes.keys() - digests.keys() if digests else ()  # an empty file erases nothing
+    writer.finish(counts, list(stale))
     return counts
-
-
-def _commit(
-    gallery: Gallery, footage: Footage, plan: VideoPlan, ended: list[PooledTrack], counts: IndexCounts
-) -> None:
-    """Store the tracks, and empty their list."""
-    if not ended:
-        return
-    items = []
-    for pooled in ended:
-        stamp = footage.stamp_of(footage.digest_of(pooled.track), plan.start)
-        key = track_key(footage.path, pooled.track)
-        items.append(Item(key, plan.camera, plan.start + pooled.seconds, stamp))
-    units = unit_rows([pooled.vector for pooled in ended], "the pooled vectors")
-    pictures = [pooled.picture for pooled in ended]
-    ended.clear()
-    with gallery.records(write=True) as records:
-        replaced = records.remove([item.key for item in items])
-        records.add(units, items, pictures)
-    counts.replaced += replaced
-    counts.added += len(items) - replaced
-    log.debug("committed %d tracks", len(items))

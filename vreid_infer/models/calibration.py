@@ -41,7 +41,7 @@ class Calibration:
     tail: float
 
     def __post_init__(self) -> None:
-        _require_rate(self.false_match_rate)
+        require_rate(self.false_match_rate)
         require_number("the tail", self.tail, -1e-9, 100)
         for share, score in zip(self.shares, self.scores, strict=True):
             require_number("a share", share, 1e-30, 1 + 1e-9)
@@ -66,7 +66,7 @@ class Calibration:
             wrong: `Metrics.wrong`, which counts those pairs in equal bins of their cosine from -1 to 1.
             false_match_rate: The accepted chance that a search for an absent vehicle finds a match.
         """
-        _require_rate(false_match_rate)
+        require_rate(false_match_rate)
         pairs = int(wrong.sum())
         if pairs < MIN_PAIRS:
             raise InputError(
@@ -91,7 +91,7 @@ class Calibration:
 
     def threshold(self, gallery_size: int) -> float:
         """The lowest cosine that counts as a match, in a search among this many items."""
-        share = self._allowed_share(gallery_size)
+        share = allowed_share(self.false_match_rate, gallery_size)
         if not self.extrapolates(gallery_size):
             return float(np.interp(-math.log(share), -np.log(self.shares), self.scores))
         last_measured = math.atanh(min(self.scores[-1], MAX_SCORE))
@@ -99,12 +99,14 @@ class Calibration:
 
     def extrapolates(self, gallery_size: int) -> bool:
         """Whether a search among this many items needs a rarer score than the calibration data could show."""
-        return self._allowed_share(gallery_size) < self.shares[-1]
-
-    def _allowed_share(self, gallery_size: int) -> float:
-        """The share s of wrong pairs that may pass: (1 - s) ** gallery_size = 1 - false_match_rate."""
-        return -math.expm1(math.log1p(-self.false_match_rate) / max(1, gallery_size))
+        return allowed_share(self.false_match_rate, gallery_size) < self.shares[-1]
 
 
-def _require_rate(rate: float) -> None:
+def allowed_share(false_match_rate: float, gallery_size: float) -> float:
+    """The share s of wrong pairs that may pass: (1 - s) ** gallery_size = 1 - false_match_rate."""
+    return -math.expm1(math.log1p(-false_match_rate) / max(1, gallery_size))
+
+
+def require_rate(rate: float) -> None:
+    """Refuse a false-match rate that is not between 0 and 1."""
     require_number("the false-match rate, such as 0.01,", rate, 1e-12, 1 - 1e-12)

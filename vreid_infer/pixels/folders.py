@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -22,7 +22,15 @@ CHECKED_AT_ONCE = 256
 
 
 def find_images(folder: Path) -> list[Path]:
-    """The image files below a folder, sorted, without hidden files and folders. Links are followed."""
+    """The image files below a folder, as `find_files` lists them."""
+    return find_files(folder, _is_picture)
+
+
+def find_files(folder: Path, is_wanted: Callable[[str, str], bool]) -> list[Path]:
+    """The files below a folder that are wanted by their parent and name, sorted. Links are followed.
+
+    Hidden files and folders are left out.
+    """
 
     def fail(error: OSError) -> None:
         raise error
@@ -37,7 +45,7 @@ def find_images(folder: Path) -> list[Path]:
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(files):
-            if not name.startswith(".") and _is_picture(parent, name):
+            if not name.startswith(".") and is_wanted(parent, name):
                 found.append(Path(parent, name))
     return found
 

@@ -1,9 +1,12 @@
 """A searchable set of vectors, on disk or in memory."""
 
 import math
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -13,19 +16,24 @@ from vreid_infer import _native
 from vreid_infer.models.calibration import Calibration
 from vreid_infer.models.named import SMALL
 from vreid_infer.models.record import ModelInfo, require_same_model
-from vreid_infer.retrieval import labels, reranking
+from vreid_infer.retrieval import labels, narrowing, reranking, upkeep
 from vreid_infer.retrieval.approximate import ApproximateScanner
 from vreid_infer.retrieval.hits import Hits
 from vreid_infer.retrieval.labels import Time
-from vreid_infer.retrieval.nearest import BLOCK_ROWS, Block, Filter, Nearest, Scanner, nearest, scan
-from vreid_infer.retrieval.storage import block_table, item_table
+from vreid_infer.retrieval.nearest import BLOCK_ROWS, Block, Nearest, Scanner, nearest, scan
+from vreid_infer.retrieval.sightings import GalleryInfo, Sighting, info_of, sighting_of
+from vreid_infer.retrieval.storage import block_table, detail_table, item_table
 from vreid_infer.retrieval.storage.block_cache import BlockCache
 from vreid_infer.retrieval.storage.database import Database
 from vreid_infer.retrieval.storage.item_cache import ItemCache
 from vreid_infer.retrieval.storage.item_table import Item
 from vreid_infer.retrieval.storage.records import Records
-from vreid_infer.retrieval.storage.schema import Db
-from vreid_infer.retrieval.storage.settings import Settings, likely_model, read_settings, write_setting
+from vreid_infer.retrieval.storage.settings import (
+    likely_model,
+    read_settings,
+    write_calibrations,
+    write_setting,
+)
 from vreid_infer.support.arrays import Indices, Vectors, checked_rows, unit_rows
 from vreid_infer.support.checks import require_number
 from vreid_infer.support.cores import thread_count
@@ -73,10 +81,15 @@ class Gallery:
         self._database = Database(None if path is None else Path(path))
         try:
             if model:
-                self._claim_for(model)
+                self.claim_for(model)
         except BaseException:
             self.close()
             raise
+
+    @property
+    def path(self) -> Path | None:
+        """Its file, or None for a gallery in memory."""
+        return self._database.path
 
     def add(
         self,
@@ -84,7 +97,9 @@ class Gallery:
         keys: str | Iterable[str],
         cameras: Iterable[str | int | None] | str | int | None = None,
         times: Iterable[Time | None] | Time | None = None,
+        ends: Iterable[Time | None] | Time | None = None,
         *,
+        names: Iterable[str | None] | str | None = None,
         stamps: Iterable[str | None] | None = None,
         thumbnails: Iterable[bytes | None] | None = None,
         replace: bool = False,
@@ -97,11 +112,14 @@ class Gallery:
             cameras: N camera names, or one for all. They are stored as text.
             times: N times, or one for all: POSIX seconds, datetimes or `numpy.datetime64`s. A time
                 without a zone, as the last always is, is local.
+            ends: N times at which the sightings ended, or one for all.
+            names: For a watch list, N names of vehicles, or one for all. A search gives each name once.
             stamps: N free texts, which `items` gives back.
             thumbnails: N encoded pictures, which `thumbnail` gives back.
             replace: Whether to replace the item of a key that is stored already, which is otherwise an error.
         """
         items = labels.items_of(keys, cameras, times, stamps)
+        details = labels.details_of(items, ends, names)
         pictures = labels.thumbnails_of(thumbnails, len(items))
         with self.records(write=True) as records:
             db = records.db
@@ -120,7 +138,7 @@ class Gallery:
             for start in range(0, len(rows), BLOCK_ROWS):
                 part = slice(start, start + BLOCK_ROWS)
                 units = rows[part] / lengths[part, None]
-                records.add(units, items[part], pictures[part])
+                records.add(units, items[part], pictures[part], details[part])
 
     def remove(self, keys: str | Iterable[str]) -> None:
         """Erase the items of one key or several, leaving no trace of them in the gallery's files.
@@ -130,11 +148,7 @@ class Gallery:
         """
         keys = labels.keys_of(keys)
         with self.records(write=True, erasing=True) as records:
-            ids = item_table.ids_of(records.db, keys)
-            for key in keys:
-                if key not in ids:
-                    raise KeyError(f"{key!r} is not in the gallery")
-            records.remove_ids(ids.values())
+            records.remove_ids(set(records.ids(keys)))
 
     def search(
         self,
@@ -144,6 +158,7 @@ class Gallery:
         cameras: Iterable[str | int] | str | int | None = None,
         since: Time | None = None,
         until: Time | None = None,
+        seen_by: str | int | None = None,
         pool: bool = False,
         threshold: float | None = None,
         rerank: bool = False,
@@ -157,8 +172,10 @@ class Gallery:
             vectors: (Q, D) queries, or one of shape (D,), from the model that filled the gallery.
             k: How many items to return for each query, at most.
             cameras: Keeps only the items of this camera, or of these. One that no item has is an error.
-            since: Keeps only the items from this time on: POSIX seconds, a datetime or a `numpy.datetime64`.
-            until: Keeps only the items up to and including this time.
+            since: Keeps only the items that last until this time or later. It takes the forms of `add`.
+            until: Keeps only the items that have begun by this time.
+            seen_by: The queries' camera. If none of its items is searched, a gallery that has calibrated
+                itself uses its lower threshold for other cameras.
             pool: Averages the vectors, such as a tracklet's, into one query.
             threshold: The lowest cosine that counts as a match, in place of the calibrated one.
             rerank: Reorders the best 200 by k-reciprocal distance. Scores stay cosines.
@@ -176,22 +193,47 @@ class Gallery:
             queries = unit_rows(vectors, "queries", settings.dim)
             if pool:
                 queries = unit_rows(queries.sum(0), "the pooled query")
-            only = _filter_for(self._database.name, db, cameras, since, until)
+            searched = labels.camera_names(cameras)
+            only = narrowing.filter_for(self._database.name, db, searched, since, until)
 
             blocks = self._block_cache.current(db)
             items = self._item_cache_for(blocks, dim=queries.shape[1])
             size = sum(len(block.rows) for block in blocks)
-            depth = _checked_depth(max(k, SHORTLIST) if rerank else k, len(queries), size)
+            wanted = k * (settings.most_of_one_name or 1)
+            depth = _checked_depth(max(wanted, SHORTLIST) if rerank else wanted, len(queries), size)
             threads = self._threads if len(queries) * size > THREADS_FROM_PRODUCTS else 1
-            scanner = self._approximate if approximate else self._scanner
+            scanner = narrowing.with_those_under_way(
+                self._approximate if approximate else self._scanner, db, only
+            )
             best = nearest(blocks, queries, depth, only, threads, scanner, partial(items.rescore, db))
             if rerank:
-                best = _reranked(best, queries, k, partial(items.vectors, db))
-            keys, seen_by, times = items.labels(db, best.ids).transpose(2, 0, 1).tolist()
+                best = _reranked(best, queries, wanted, partial(items.vectors, db))
+            names = None
+            if settings.most_of_one_name:
+                best, names = narrowing.one_for_each_name(db, best, k)
+            keys, found_by, times = items.labels(db, best.ids).transpose(2, 0, 1).tolist()
 
-        if threshold is None:
-            threshold = self._calibrated_threshold(settings, best.considered)
-        return Hits(keys, best.scores, seen_by, times, threshold)
+            if threshold is None:
+                models_own = self._model.calibration if self._model else None
+                origin = None if seen_by is None else str(seen_by)
+                threshold = narrowing.calibrated_threshold(
+                    db, settings, models_own, best.considered, searched, origin
+                )
+        return Hits(keys, best.scores, found_by, times, threshold, names)
+
+    def vectors(self, keys: str | Iterable[str]) -> Vectors:
+        """The (N, D) stored unit vectors of one key or several. An unknown key raises `KeyError`."""
+        with self.records() as records:
+            return records.vectors(labels.keys_of(keys))
+
+    def sightings(self, keys: str | Iterable[str] | None = None) -> list[Sighting]:
+        """A `Sighting` for each of these keys, or for every item. An unknown key raises `KeyError`."""
+        with self.records() as records:
+            if keys is None:
+                return list(starmap(sighting_of, detail_table.described(records.db)))
+            keys = labels.keys_of(keys)
+            records.ids(keys)
+            return [sighting_of(*found) for key in keys for found in detail_table.described(records.db, key)]
 
     def items(self) -> list[Item]:
         """Every item's key, camera, time in POSIX seconds and stamp, oldest first."""
@@ -204,9 +246,54 @@ class Gallery:
             return sorted(item_table.camera_ids(db), key=str)
 
     def thumbnail(self, key: str) -> bytes | None:
-        """The encoded picture that was stored with a key, or None if there is none or the key is unknown."""
+        """The encoded picture that was stored with a key, or its best crop; None if it has neither."""
         with self._database.transaction() as db:
-            return item_table.thumbnail_of(db, key)
+            return item_table.thumbnail_of(db, key) or next(iter(detail_table.crops_of(db, key)), None)
+
+    def crops(self, key: str) -> list[bytes]:
+        """The JPEG crops of a key that came from video, the best first. `Embedder.embed` takes them."""
+        with self._database.transaction() as db:
+            return detail_table.crops_of(db, key)
+
+    def info(self) -> GalleryInfo:
+        """Its model, size, cameras and span of time."""
+        with self._database.transaction() as db:
+            return info_of(db)
+
+    def backup(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Copy the gallery's present state into one file, which is a gallery too. Others may go on writing.
+
+        Args:
+            path: The copy. It appears only once it is whole.
+            overwrite: Whether it may replace a file.
+        """
+        self._database.back_up(Path(path), overwrite)
+
+    def expire(self, before: Time | timedelta) -> int:
+        """Erase what ended before a time, as `remove` does, and keep indexing from storing it again.
+
+        Args:
+            before: POSIX seconds or a datetime; or a timedelta, for that long ago. Items without a time stay.
+
+        Returns:
+            How many items were erased.
+        """
+        if isinstance(before, timedelta):
+            require_number("the age, in seconds,", before.total_seconds(), 0, math.inf)
+            before = time.time() - before.total_seconds()
+        return upkeep.expire_items(self.records, labels.seconds_of(before))
+
+    def move(self, old: PathLike, new: PathLike) -> int:
+        """Follow indexed files that have moved, without reading them. If it is interrupted, call it again.
+
+        Args:
+            old: The file or folder where they were.
+            new: Where that is now.
+
+        Returns:
+            How many items got a new key.
+        """
+        return upkeep.move_items(self.records, old, new)
 
     def calibrate(self, calibration: Calibration | None) -> None:
         """Store what `search` derives its threshold from, in preference to the model's own.
@@ -215,7 +302,20 @@ class Gallery:
             calibration: A `Calibration`, or None to remove the stored one.
         """
         with self._database.transaction(write=True) as db:
-            write_setting(db, "calibration", calibration)
+            write_calibrations(db, calibration)
+
+    def claim_for(self, model: ModelInfo) -> None:
+        """For this library's own use: refuse another model than the gallery's, or record its first."""
+        with self._database.transaction() as db:
+            claiming = read_settings(db).model is None and self._database.is_writable
+        with self._database.transaction(write=claiming) as db:
+            settings = read_settings(db)  # again, since another process may have come first
+            # Today's default model cannot have filled a gallery that is older than it.
+            maker = likely_model(db) if model.fingerprint == SMALL.fingerprint else settings.model
+            require_same_model(self._database.name, maker, model, settings.dim)
+            if claiming:
+                write_setting(db, "dim", model.dim)
+                write_setting(db, "model", model.fingerprint)
 
     @contextmanager
     def records(self, write: bool = False, erasing: bool = False) -> Iterator[Records]:
@@ -255,19 +355,6 @@ class Gallery:
         self._block_cache = BlockCache()
         self._item_cache: ItemCache | None = None
 
-    def _claim_for(self, model: ModelInfo) -> None:
-        """Check the model against the gallery's, and record it in a gallery that has none yet."""
-        with self._database.transaction() as db:
-            claiming = read_settings(db).model is None and self._database.is_writable
-        with self._database.transaction(write=claiming) as db:
-            settings = read_settings(db)  # again, since another process may have come first
-            # Today's default model cannot have filled a gallery that is older than it.
-            maker = likely_model(db) if model.fingerprint == SMALL.fingerprint else settings.model
-            require_same_model(self._database.name, maker, model, settings.dim)
-            if claiming:
-                write_setting(db, "dim", model.dim)
-                write_setting(db, "model", model.fingerprint)
-
     def _item_cache_for(self, blocks: list[Block], dim: int) -> ItemCache:
         if not blocks:
             return ItemCache(dim)  # not kept, since an empty gallery may yet get vectors of any length
@@ -279,12 +366,6 @@ class Gallery:
         self._item_cache = cache
         return cache
 
-    def _calibrated_threshold(self, settings: Settings, considered: int) -> float | None:
-        calibration = settings.calibration
-        if calibration is None and self._model:
-            calibration = self._model.calibration
-        return calibration.threshold(considered) if calibration else None
-
 
 def _exact_scanner(device: str) -> Scanner:
     if parse_device(device).kind != "cuda":
@@ -293,18 +374,6 @@ def _exact_scanner(device: str) -> Scanner:
     from vreid_infer.train.inference.gallery_scan import TorchScanner
 
     return TorchScanner(device)
-
-
-def _filter_for(gallery: str, db: Db, cameras: object, since: Time | None, until: Time | None) -> Filter:
-    window = labels.window_of(since, until)
-    if cameras is None:
-        return Filter(window=window)
-    known = item_table.camera_ids(db)
-    names = list(map(str, labels.listed(cameras)))
-    unknown = [name for name in names if name not in known]
-    if unknown and block_table.count_items(db):
-        raise labels.unknown_camera(gallery, unknown[0], known)
-    return Filter([known[name] for name in names if name in known], window)
 
 
 def _checked_depth(wanted: int, queries: int, gallery_size: int) -> int:
@@ -326,7 +395,4 @@ def _reranked(best: Nearest, queries: Vectors, k: int, vectors_of: Callable[[Ind
     for query, shortlist in zip(queries, best.ids, strict=True):
         places, _ = reranking.rerank(query, vectors_of(shortlist), k, threads=1)
         orders.append(places)
-    order = np.vstack(orders)
-    ids = np.take_along_axis(best.ids, order, axis=1)
-    scores = np.take_along_axis(best.scores, order, axis=1)
-    return Nearest(ids, scores, best.considered)
+    return best.at(np.vstack(orders))

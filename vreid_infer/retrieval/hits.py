@@ -16,6 +16,7 @@ class Hits:
         cameras: Their cameras, with None for an item that has none.
         times: Their times in POSIX seconds, likewise.
         threshold: The lowest score that counts as a match, if one was given or calibrated.
+        names: In a watch list, their names, with None for an item that has none. Otherwise None.
     """
 
     keys: list[list[str]]
@@ -23,6 +24,7 @@ class Hits:
     cameras: list[list[str | None]]
     times: list[list[float | None]]
     threshold: float | None = None
+    names: list[list[str | None]] | None = None
 
     @property
     def matches(self) -> list[list[str]]:

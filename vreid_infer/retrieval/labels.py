@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from vreid_infer.retrieval.storage.detail_table import Details
 from vreid_infer.retrieval.storage.item_table import Item
 from vreid_infer.support.checks import is_missing
 from vreid_infer.support.errors import InputError
@@ -27,8 +28,24 @@ def items_of(keys: Any, cameras: Any, times: Any, stamps: Any) -> list[Item]:
         raise InputError(f"expected distinct keys, got {repeated!r} twice")
     cameras = cameras_of(cameras, count)
     stamps = _text_column(stamps, count, "stamps")
-    times = [None if time is None else seconds_of(time) for time in _column(times, count, "times")]
-    return list(map(Item, keys, cameras, times, stamps))
+    return list(map(Item, keys, cameras, _time_column(times, count, "times"), stamps))
+
+
+def details_of(items: list[Item], ends: Any, names: Any) -> list[Details]:
+    """The checked details of each item, or an empty list if none are given."""
+    if ends is None and names is None:
+        return []
+    ends = _time_column(ends, len(items), "ends")
+    for item, end in zip(items, ends, strict=True):
+        if end is not None and not (item.time is not None and -math.inf < item.time <= end < math.inf):
+            raise InputError(
+                f"expected a finite end no earlier than its time, but {item.key!r} has the time {item.time} "
+                f"and the end {end}. Give both on one clock."
+            )
+    return [
+        Details(end, name or None)
+        for end, name in zip(ends, _text_column(names, len(items), "names"), strict=True)
+    ]
 
 
 def keys_of(keys: Any) -> list[str]:
@@ -43,6 +60,11 @@ def keys_of(keys: Any) -> list[str]:
 def cameras_of(cameras: Any, count: int) -> list[str | None]:
     """A camera's name or None for each of `count` items, checked against the size limit."""
     return _text_column(cameras, count, "cameras")
+
+
+def camera_names(cameras: Any) -> list[str] | None:
+    """The cameras of a filter, one or several, as text; None for no filter."""
+    return None if cameras is None else list(map(str, listed(cameras)))
 
 
 def unknown_camera(gallery: str, name: str, known: Collection[str]) -> InputError:
@@ -96,6 +118,10 @@ def _timestamp(time: datetime | np.datetime64) -> float | None:
     if not isinstance(moment, datetime):  # NumPy gives a number for a year that Python lacks
         raise OverflowError
     return datetime.timestamp(moment)  # not the method of pandas, which takes a naive time for UTC
+
+
+def _time_column(values: Any, count: int, name: str) -> list[float | None]:
+    return [None if time is None else seconds_of(time) for time in _column(values, count, name)]
 
 
 def _text_column(values: Any, count: int, name: str) -> list[str | None]:

@@ -60,6 +60,11 @@ class Nearest(NamedTuple):
     scores: Vectors  # (Q, K) cosines
     considered: int  # items that pass the filter
 
+    def at(self, places: Indices) -> "Nearest":
+        """Each query's results at these (Q, n) ranks."""
+        ids = np.take_along_axis(self.ids, places, axis=1)
+        return Nearest(ids, np.take_along_axis(self.scores, places, axis=1), self.considered)
+
 
 Scanner = Callable[[Sequence[Block], Vectors, int, Filter, int], Candidates | None]
 Rescorer = Callable[[Vectors, Candidates], Vectors]

@@ -12,6 +12,7 @@ from vreid_infer.pixels.overlaps import BoxRows, areas, overlaps
 from vreid_infer.support.arrays import Pixels, Vectors
 
 Pairs = list[tuple[int, int]]  # the places of a trail and of a detection
+Embed = Callable[[list[Pixels]], Vectors]
 
 WEAK_SCORE = 0.3
 MIN_OVERLAP = 0.2
@@ -20,7 +21,6 @@ MIN_LIKENESS = 0.2  # of consecutive looks
 SCORE_WEIGHT = 0.5
 SURE_TRAIL_BONUS = 0.3
 
-MIN_COSINE = 0.6  # of the small model's vectors
 MAX_SIZE_RATIO = 2.0
 MAX_REACH = 3.0  # in a vehicle's own sizes
 NEW_TRAIL_SPEED = 12.0  # in sizes a second, by which a trail without a speed may be off
@@ -42,9 +42,9 @@ def by_position(trails: Sequence[Trail], expected: BoxRows, shots: Sequence[Shot
 
 
 def by_appearance(
-    trails: Sequence[Trail], shots: Sequence[Shot], time: float, embed: Callable[[list[Pixels]], Vectors]
+    trails: Sequence[Trail], shots: Sequence[Shot], time: float, embed: Embed, min_cosine: float
 ) -> Pairs:
-    """Pair trails that were hidden, or are faster than was known, with detections that they could reach.
+    """Pair trails with detections that they could have reached, and that the small model takes for them.
 
     Only the crops of such pairs are embedded.
     """
@@ -59,7 +59,7 @@ def by_appearance(
     of_trails, of_shots = np.split(embed(crops), [len(rows)])
     cosines = np.zeros(is_reachable.shape)
     cosines[np.ix_(rows, columns)] = of_trails @ of_shots.T
-    return _best_pairs(cosines, is_reachable & (cosines >= MIN_COSINE))
+    return _best_pairs(cosines, is_reachable & (cosines >= min_cosine))
 
 
 def _reachable(trails: Sequence[Trail], boxes: BoxRows, time: float) -> NDArray[np.bool_]:

@@ -28,6 +28,8 @@ LOST_SECONDS_IF_UNSURE = 0.4
 MAX_PAUSE_SECONDS = 10.0  # between frames, after which nothing is continued
 REPORT_EVERY_SECONDS = 300.0
 MIN_SHARE_IN_VIEW = 0.5
+RETURNED_COSINE = 0.6  # between a vehicle that is missing and a detection that nothing explains
+DOUBLE_COSINE = 0.7  # between a known vehicle and a new one beside it
 CUT_OFF_QUALITY = 0.4  # of a crop that touches the frame's edge
 
 
@@ -145,14 +147,26 @@ class Tracker:
             and trail not in owners.values()
             and area_in_view >= MIN_SHARE_IN_VIEW * areas(trail.motion.box_at(seconds)[None])[0]
         ]
-        for place, stray in by_appearance(missing, [shots[row] for row in strays], seconds, self._embed):
+        stray_shots = [shots[row] for row in strays]
+        for place, stray in by_appearance(missing, stray_shots, seconds, self._embed, RETURNED_COSINE):
             owners[strays[stray]] = missing[place]
 
-        for row, trail in sorted(owners.items()):
+        for row, trail in owners.items():
             trail.extend(shots[row], found[row, 4], seconds)
-            if not trail.id and trail.is_sure:
-                trail.id = next(self._ids)
+        newly_sure = [row for row, trail in sorted(owners.items()) if trail.is_sure and not trail.id]
+        self._admit([owners[row] for row in newly_sure], [shots[row] for row in newly_sure], seconds)
         return [row for row in range(len(shots)) if row not in owners]
+
+    def _admit(self, newcomers: list[Trail], shots: list[Shot], seconds: float) -> None:
+        """Number each trail that has become sure, unless it only doubles a vehicle that has a number."""
+        known = [trail for trail in self._trails if trail.id]
+        doubles = {new: old for old, new in by_appearance(known, shots, seconds, self._embed, DOUBLE_COSINE)}
+        for place, trail in enumerate(newcomers):
+            if place in doubles:
+                known[doubles[place]].absorb(trail)
+                self._trails.remove(trail)
+            else:
+                trail.id = next(self._ids)
 
     def _start_trails(self, shots: list[Shot], found: BoxRows, seconds: float) -> None:
         known = self._expected([trail for trail in self._trails if trail.id], seconds)

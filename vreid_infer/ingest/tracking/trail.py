@@ -81,6 +81,13 @@ class Trail:
         if not self.id and len(self._steps) > KEPT_WHILE_UNSURE:
             self._steps.popleft()
 
+    def absorb(self, double: "Trail") -> None:
+        """Go on from where a trail of the same vehicle is, if that one has seen it since."""
+        if later := [step for step in double._steps if step.time > self.motion.time]:
+            self._steps += later
+            self.motion = double.motion
+            self.look = double.look
+
     def report(self) -> Track:
         """The track so far. Its rows are then forgotten."""
         known_frames, times, rows = zip(*self._steps, strict=True)

@@ -7,7 +7,7 @@ import logging
 import os
 import sqlite3
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from vreid_infer.retrieval.storage.locks import Locks
@@ -23,11 +23,12 @@ _PAGE_HEADER = struct.Struct(">B2xHH")  # its kind, its number of rows, and wher
 log = logging.getLogger(__name__)
 
 
-def checkpoint(gallery: str, db: Db, locks: Locks, patience: float, truncate: bool) -> bool:
+def checkpoint(gallery: str, db: Db, locks: Locks, patience: float, truncate: bool, every_page: bool) -> bool:
     """As the only writer, empty the log. False if a reader outlasts `patience` seconds, or the disk fails.
 
     Readers are never held up. Whatever goes wrong, the log keeps all that the file does not have.
     Without `truncate`, its bytes stay to be written over, which is faster than growing a file again.
+    With `every_page`, it wipes the gaps of all pages, and not only of those that it has copied.
     """
     try:
         with _waiting_at_most(db, patience):
@@ -40,7 +41,7 @@ def checkpoint(gallery: str, db: Db, locks: Locks, patience: float, truncate: bo
             with db:
                 if _data_version(db) != version:
                     return False
-                _wipe_gaps(gallery, db, locks.descriptor)
+                wipe_gaps(db, locks.descriptor, None if every_page else _pages_in_log(gallery))
             locks.outwait_readers(patience)  # those that still take their pages from the log
             mode = "TRUNCATE" if truncate else "RESTART"
             busy, _, _ = db.execute(f"PRAGMA wal_checkpoint({mode})").fetchone()
@@ -50,31 +51,32 @@ def checkpoint(gallery: str, db: Db, locks: Locks, patience: float, truncate: bo
         return False
 
 
-def _wipe_gaps(gallery: str, db: Db, descriptor: int) -> None:
-    """Zero the unused middle of each page that was just copied. SQLite never reads those bytes.
+def wipe_gaps(db: Db, descriptor: int, pages: Iterable[int] | None = None) -> None:
+    """Zero the unused middle of these pages of a file, or of all. SQLite never reads those bytes.
 
     When it moves rows between pages it leaves copies there, which `secure_delete` does not reach.
     """
-    (pages,) = db.execute("PRAGMA page_count").fetchone()
+    (count,) = db.execute("PRAGMA page_count").fetchone()
+    (page_size,) = db.execute("PRAGMA page_size").fetchone()
     (has_pointer_maps,) = db.execute("PRAGMA auto_vacuum").fetchone()  # only if another program set it
-    if pages >= MAX_PAGES or has_pointer_maps:
+    if count >= MAX_PAGES or has_pointer_maps:
         return
-    copied = {
-        (frame.page, frame.page_size)
-        for frame in frames(gallery, length=1)
-        if 1 < frame.page <= pages and frame.content[0] in HEADER_LENGTHS
-    }
-    wiped = [_wipe_gap(descriptor, page, page_size) for page, page_size in sorted(copied)]
+    pages = range(count + 1) if pages is None else pages
+    wiped = [_wipe_gap(descriptor, page, page_size) for page in pages if 1 < page <= count]
     if any(wiped):
         os.fsync(descriptor)
         db.execute("PRAGMA shrink_memory")  # or its cached pages would bring the copies back
+
+
+def _pages_in_log(gallery: str) -> list[int]:
+    return sorted({frame.page for frame in frames(gallery, length=1) if frame.content[0] in HEADER_LENGTHS})
 
 
 def _wipe_gap(descriptor: int, page: int, page_size: int) -> bool:
     page_start = (page - 1) * page_size
     header = os.pread(descriptor, _PAGE_HEADER.size, page_start).ljust(_PAGE_HEADER.size)
     kind, rows, rows_start = _PAGE_HEADER.unpack(header)
-    if kind not in HEADER_LENGTHS or rows_start > page_size:  # a later frame gave the page another use
+    if kind not in HEADER_LENGTHS or rows_start > page_size:  # a page of another use
         return False
     gap_start = HEADER_LENGTHS[kind] + 2 * rows
     zeros = bytes(max(0, rows_start - gap_start))

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
+from vreid_infer.retrieval.storage.backup import copy_state
 from vreid_infer.retrieval.storage.read_only_file import ReadOnlyFile
 from vreid_infer.retrieval.storage.schema import IN_MEMORY, Db, connect, create_if_blank
 from vreid_infer.retrieval.storage.shared_file import SharedFile
 from vreid_infer.support.errors import InputError
-from vreid_infer.support.files import check_output
+from vreid_infer.support.files import atomic_path, check_output
 from vreid_infer.support.forks import BARRIER
 
 WAIT_SECONDS = 60.0
@@ -23,6 +24,7 @@ class Database:
 
     def __init__(self, path: Path | None) -> None:
         self.name = str(path or "the gallery")
+        self.path = path and path.resolve()
         self._home = _InMemory() if path is None else _file_at(path)
         self.is_writable = not isinstance(self._home, ReadOnlyFile)
         self._closing = weakref.finalize(self, self._home.close)
@@ -48,6 +50,18 @@ class Database:
                 yield db
         except (sqlite3.DatabaseError, UnicodeDecodeError, TimeoutError) as error:
             raise self._explained(error) from error  # the second comes when a message quotes damage
+
+    def back_up(self, target: Path, overwrite: bool) -> None:
+        """Write the gallery's present state to a new file, atomically. Readers and writers go on meanwhile."""
+        own_files = [f"{self.path}{suffix}" for suffix in ("", "-wal", "-shm")] if self.path else []
+        check_output(target, inputs=own_files)
+        if target.is_file() and not overwrite:
+            raise FileExistsError(f"{target} exists. Choose another name, or allow it to be overwritten.")
+        with atomic_path(target) as temporary:
+            if self.path:  # so that a private gallery's copy is private too
+                temporary.chmod(self.path.stat().st_mode & 0o777 | 0o600)
+            with self.transaction() as db:
+                copy_state(db, temporary)
 
     def damaged(self, detail: object) -> InputError:
         """The error to raise for damage, of which `detail` is the sign."""

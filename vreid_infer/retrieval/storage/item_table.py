@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from vreid_infer.retrieval.storage.schema import BY_CAMERA, BY_STAMP, Db, last_issued, stored_int
 from vreid_infer.support.arrays import Indices, Vectors
 
-_IN_LIST = "IN (SELECT value FROM json_each(?))"  # takes any number of ids as one parameter
+IN_LIST = "IN (SELECT value FROM json_each(?))"  # takes any number of ids as one parameter
 _LAST_CHARACTER = chr(0x10FFFF)  # after a prefix, it bounds the texts that start with it
 
 
@@ -80,7 +80,7 @@ def thumbnail_of(db: Db, key: str) -> bytes | None:
 
 def labels_at(db: Db, ids: Indices) -> NDArray[np.object_]:
     """An (N, 3) array with the key, camera and time of each of N distinct, ascending ids."""
-    query = f"SELECT key, camera, time FROM items WHERE id {_IN_LIST} ORDER BY id"
+    query = f"SELECT key, camera, time FROM items WHERE id {IN_LIST} ORDER BY id"
     rows = db.execute(query, _as_list(ids)).fetchall()
     if len(rows) != len(ids):
         raise sqlite3.DatabaseError("an item is missing")
@@ -89,7 +89,7 @@ def labels_at(db: Db, ids: Indices) -> NDArray[np.object_]:
 
 def vectors_at(db: Db, ids: Indices, dim: int) -> Vectors:
     """The read-only (N, dim) unit vectors of N distinct, ascending ids."""
-    query = f"SELECT CAST(key AS BLOB), checksum, vector FROM items WHERE id {_IN_LIST} ORDER BY id"
+    query = f"SELECT CAST(key AS BLOB), checksum, vector FROM items WHERE id {IN_LIST} ORDER BY id"
     vector_bytes = 4 * dim
     intact = []
     for key, checksum, vector in db.execute(query, _as_list(ids)):
@@ -125,11 +125,11 @@ def insert_items(db: Db, units: Vectors, items: Sequence[Item], thumbnails: Sequ
 
 
 def delete_items(db: Db, ids: Indices) -> set[str]:
-    """Erase the items with these ids and their thumbnails, and return their cameras."""
+    """Erase the items with these ids and all that is stored with them, and return their cameras."""
     listed = _as_list(ids)
-    cameras = {camera for (camera,) in db.execute(f"SELECT camera FROM items WHERE id {_IN_LIST}", listed)}
-    for table in "items", "thumbnails":
-        db.execute(f"DELETE FROM {table} WHERE id {_IN_LIST}", listed)
+    cameras = {camera for (camera,) in db.execute(f"SELECT camera FROM items WHERE id {IN_LIST}", listed)}
+    for table in "items", "thumbnails", "sightings", "crops":
+        db.execute(f"DELETE FROM {table} WHERE id {IN_LIST}", listed)
     return cameras - {None}
 
 

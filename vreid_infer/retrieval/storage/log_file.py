@@ -13,7 +13,6 @@ class Frame(NamedTuple):
     """One version of one page."""
 
     page: int  # its number, from 1
-    page_size: int
     content: bytes  # as much of it as was asked for
 
 
@@ -46,4 +45,4 @@ def frames(gallery: str, length: int | None = None, after: int = 0) -> Iterator[
             page, own_salt = _FRAME_HEADER.unpack_from(frame)
             if own_salt != salt:  # left from an earlier use of the file
                 return
-            yield Frame(page, page_size, frame[_FRAME_HEADER.size :])
+            yield Frame(page, frame[_FRAME_HEADER.size :])

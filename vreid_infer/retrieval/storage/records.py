@@ -10,10 +10,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from vreid_infer.retrieval.nearest import BLOCK_ROWS, encode
-from vreid_infer.retrieval.storage import block_table, item_table
+from vreid_infer.retrieval.storage import block_table, detail_table, item_table
+from vreid_infer.retrieval.storage.detail_table import Details
 from vreid_infer.retrieval.storage.item_table import Item
+from vreid_infer.retrieval.storage.marks import EXPIRED, read_mark
 from vreid_infer.retrieval.storage.schema import Db
-from vreid_infer.retrieval.storage.settings import Settings, read_settings
+from vreid_infer.retrieval.storage.settings import Settings, read_settings, write_setting
 from vreid_infer.support.arrays import Vectors
 
 
@@ -25,6 +27,7 @@ class Records:
         self._uncoded: dict[int, tuple[Item, Vectors]] = {}  # new items by id, with their unit vectors
         self._leaving: list[int] = []  # ids that are still in a block
         self._left_cameras: set[str] = set()
+        self._given_names: set[str] = set()
 
     @property
     def settings(self) -> Settings:
@@ -45,27 +48,74 @@ class Records:
 
     def vector(self, key: str) -> Vectors:
         """The (D,) unit vector of a stored key."""
-        ids = np.array([item_table.ids_of(self.db, [key])[key]])
-        vector: Vectors = item_table.vectors_at(self.db, ids, self.settings.dim or 0)[0]
+        vector: Vectors = self.vectors([key])[0]
         return vector
 
-    def add(self, units: Vectors, items: Sequence[Item], thumbnails: Sequence[bytes | None]) -> None:
-        """Store N items with new keys, their (N, D) unit vectors and their thumbnails."""
+    def vectors(self, keys: Sequence[str]) -> Vectors:
+        """The (N, D) unit vectors of N stored keys, in a new array."""
+        vectors = np.empty((len(keys), self.settings.dim or 0), np.float32)
+        for start in range(0, len(keys), BLOCK_ROWS):
+            part = keys[start : start + BLOCK_ROWS]
+            ids, rows = np.unique(self.ids(part), return_inverse=True)
+            vectors[start : start + BLOCK_ROWS] = item_table.vectors_at(self.db, ids, vectors.shape[1])[rows]
+        return vectors
+
+    def ids(self, keys: Sequence[str]) -> list[int]:
+        """The id of each key. Raises `KeyError` for one that is not stored."""
+        ids = item_table.ids_of(self.db, keys)
+        for key in keys:
+            if key not in ids:
+                raise KeyError(f"{key!r} is not in the gallery")
+        return [ids[key] for key in keys]
+
+    def details(self, key: str) -> Details:
+        """All else that is stored with a stored key, but for its thumbnail."""
+        ((_, details),) = detail_table.described(self.db, key)
+        return details._replace(crops=detail_table.crops_of(self.db, key))
+
+    def is_expired(self, end: float) -> bool:
+        """Whether what ended at this POSIX second is older than the gallery keeps."""
+        limit = self.settings.expired_before
+        return limit is not None and end < limit
+
+    def expired_of(self, digest: str | None) -> int:
+        """How many items have expired that came from the file with this digest."""
+        return read_mark(self.db, EXPIRED, digest) or 0
+
+    def add(
+        self,
+        units: Vectors,
+        items: Sequence[Item],
+        thumbnails: Sequence[bytes | None] = (),
+        details: Sequence[Details] = (),
+    ) -> None:
+        """Store N items with new keys and their (N, D) unit vectors; and N thumbnails and details, or none."""
         first_id = item_table.insert_items(self.db, units, items, thumbnails)
+        if details:
+            detail_table.insert_details(self.db, first_id, items, details)
+            self._given_names.update(one.name for one in details if one.name)
         self._uncoded.update(enumerate(zip(items, units, strict=True), first_id))
         if len(self._uncoded) >= BLOCK_ROWS:
             self._write_blocks()
 
     def relabel(self, key: str, item: Item) -> None:
-        """Give a stored key's vector and thumbnail other labels, perhaps under another key that is free."""
+        """Give a stored key's item other labels, perhaps under another key that is free. Its end follows its time."""
         stored = self.get(key)
         if stored and stored._replace(stamp=item.stamp) == item:  # no reader keeps stamps, so it can stay
             item_table.set_stamp(self.db, key, item.stamp)
             return
         vector = self.vector(key)
         picture = item_table.thumbnail_of(self.db, key)
+        details = self.details(key)
+        if stored and stored.time is not None and item.time is not None and details.end is not None:
+            details = details._replace(end=details.end + (item.time - stored.time))
         self.remove([key])
-        self.add(vector[None], [item], [picture])
+        self.add(vector[None], [item], [picture], [details])
+
+    def rename(self, key: str, name: str) -> None:
+        """Say which vehicle of a watch list a stored key is."""
+        detail_table.set_name(self.db, self.ids([key])[0], name)
+        self._given_names.add(name)
 
     def remove(self, keys: Sequence[str]) -> int:
         """Erase those of these keys that are stored, and count them."""
@@ -80,9 +130,12 @@ class Records:
         return len(listed)
 
     def finish(self) -> None:
-        """Bring the blocks and the list of cameras up to date. It must precede the commit."""
+        """Bring the blocks, the list of cameras and the settings up to date. It must precede the commit."""
         self._write_blocks()
         item_table.forget_unused_cameras(self.db, self._left_cameras)
+        if self._given_names:
+            most = max(detail_table.count_named(self.db, name) for name in self._given_names)
+            write_setting(self.db, "most_of_one_name", max(most, self.settings.most_of_one_name or 1))
 
     def _write_blocks(self) -> None:
         if self._leaving:

@@ -12,13 +12,23 @@ from vreid_infer.support.errors import InputError
 Db = sqlite3.Connection
 
 APPLICATION_ID = 0x56524944  # "VRID"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 IN_MEMORY = ":memory:"
 PAGE_SIZE = 16384
 PRAGMAS = f"page_size = {PAGE_SIZE}", "synchronous = FULL", "secure_delete = ON", "wal_autocheckpoint = 0"
 # A gallery that was made without one of these gets it when it is first needed.
 BY_CAMERA = "CREATE INDEX IF NOT EXISTS items_by_camera ON items (camera) WHERE camera IS NOT NULL"
 BY_STAMP = "CREATE INDEX IF NOT EXISTS items_by_stamp ON items (stamp) WHERE stamp IS NOT NULL"
+ADDED_IN_FORMAT_2 = (
+    "CREATE TABLE sightings (id INTEGER PRIMARY KEY, end REAL, duration REAL, name TEXT, frame INTEGER,"
+    " box TEXT)",
+    "CREATE INDEX sightings_by_end ON sightings (end)",
+    "CREATE INDEX sightings_by_duration ON sightings (duration)",
+    "CREATE INDEX sightings_by_name ON sightings (name) WHERE name IS NOT NULL",
+    "CREATE TABLE crops (id INTEGER NOT NULL, place INTEGER NOT NULL, jpeg BLOB NOT NULL, UNIQUE (id, place))",
+    "CREATE TABLE marks (hash BLOB PRIMARY KEY, count INTEGER NOT NULL) WITHOUT ROWID",
+    "PRAGMA user_version = 2",
+)
 SCHEMA = (
     "CREATE TABLE settings (name TEXT PRIMARY KEY, value)",
     "CREATE TABLE cameras (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE)",
@@ -32,7 +42,7 @@ SCHEMA = (
     BY_STAMP,
     f"CREATE VIEW made_by AS SELECT '{__version__}' AS version",
     f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
+    *ADDED_IN_FORMAT_2,
 )
 
 
@@ -65,13 +75,31 @@ def create_if_blank(db: Db) -> None:
 def require_gallery(db: Db, name: str) -> None:
     """Refuse a database that is no gallery, or one of a later format."""
     (application,) = db.execute("PRAGMA application_id").fetchone()
-    (version,) = db.execute("PRAGMA user_version").fetchone()
     if application != APPLICATION_ID:
         raise InputError(f"{name}: expected a gallery, got another program's database. Choose another name.")
-    if version != FORMAT_VERSION:
+    if not 1 <= (version := format_of(db)) <= FORMAT_VERSION:
         raise InputError(
-            f"{name}: expected gallery format {FORMAT_VERSION}, got {version}. Upgrade vreid-infer."
+            f"{name}: expected gallery format {FORMAT_VERSION} or earlier, got {version}. Upgrade vreid-infer."
         )
+
+
+def format_of(db: Db) -> int:
+    """The version of a gallery's format."""
+    return stored_int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def is_current(db: Db) -> bool:
+    """Whether a gallery has the tables of format 2. One of format 1 is read as it is, until it is written."""
+    return format_of(db) > 1
+
+
+def migrate(db: Db) -> bool:
+    """In a write transaction, so wholly or not at all: bring a gallery up to format 2. False if it was."""
+    if is_current(db):
+        return False
+    for statement in ADDED_IN_FORMAT_2:
+        db.execute(statement)
+    return True
 
 
 def is_from_first_release(db: Db) -> bool:

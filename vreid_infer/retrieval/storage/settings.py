@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import sqlite3
 from dataclasses import asdict
 from typing import Any, NamedTuple
@@ -12,6 +13,8 @@ from vreid_infer.retrieval.storage.schema import Db, is_from_first_release
 from vreid_infer.support.arrays import MAX_DIM
 from vreid_infer.support.checks import BAD_RECORD, require_number
 
+_CALIBRATIONS = "calibration", "within", "across"
+
 
 class Settings(NamedTuple):
     """Each is None until it is set."""
@@ -19,6 +22,10 @@ class Settings(NamedTuple):
     dim: int | None = None  # the length of every vector
     model: str | None = None  # the fingerprint of the model that makes them
     calibration: Calibration | None = None
+    within: Calibration | None = None  # for a query among its own camera's items alone
+    across: Calibration | None = None  # and among other cameras' alone
+    expired_before: float | None = None  # in POSIX seconds
+    most_of_one_name: int | None = None  # items; it never falls
 
 
 def read_settings(db: Db) -> Settings:
@@ -34,19 +41,30 @@ def likely_model(db: Db) -> str | None:
     return settings.model
 
 
-def write_setting(db: Db, name: str, value: int | str | Calibration | None) -> None:
+def write_setting(db: Db, name: str, value: float | str | Calibration | None) -> None:
     """Set one field of `Settings`, or with None unset it."""
     cell = json.dumps(asdict(value)) if isinstance(value, Calibration) else value
     db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, cell))
+
+
+def write_calibrations(
+    db: Db, overall: Calibration | None, within: Calibration | None = None, across: Calibration | None = None
+) -> None:
+    """Replace all three."""
+    for name, calibration in zip(_CALIBRATIONS, (overall, within, across), strict=True):
+        write_setting(db, name, calibration)
 
 
 @functools.lru_cache(16)  # every search reads them, and checking a calibration is slow beside a small one
 def _parsed(rows: tuple[tuple[str, Any], ...]) -> Settings:
     try:
         values = dict(rows)
-        if (text := values.get("calibration")) is not None:
-            values["calibration"] = Calibration.from_fields(json.loads(text))
+        for name in _CALIBRATIONS:
+            if (text := values.get(name)) is not None:
+                values[name] = Calibration.from_fields(json.loads(text))
         stored = Settings(**values)
+        require_number("the time of expiry", stored.expired_before or 0, -math.inf, math.inf)
+        require_number("the count of a name", stored.most_of_one_name or 0, 0, math.inf, whole=True)
         if stored.dim is not None or stored.model is not None:
             require_number("the vector length", stored.dim, 1, MAX_DIM, whole=True)
         return stored

@@ -13,7 +13,7 @@ from vreid_infer.retrieval.storage import lineage
 from vreid_infer.retrieval.storage.checkpoint import checkpoint
 from vreid_infer.retrieval.storage.locks import DOOR, IN_USE, INDEX_IN_USE, Locks
 from vreid_infer.retrieval.storage.log_file import log_reaches, log_size
-from vreid_infer.retrieval.storage.schema import Db, connect, create_if_blank, require_gallery
+from vreid_infer.retrieval.storage.schema import Db, connect, create_if_blank, migrate, require_gallery
 from vreid_infer.support.errors import InputError, RunError
 
 EMPTY_LOG_FROM = 8 * 2**20  # bytes
@@ -39,7 +39,7 @@ class SharedFile:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._path = str(path)
         self._wait_seconds = wait_seconds
-        self._erasure_due = f"{path}-erase"  # an empty file, there while removed items may still be found
+        self._erasure_due = f"{path}-erase"  # there while removed items may still be found
         self._idle: list[_Session] = []
         self._writing = threading.Lock()
         self._process = os.getpid()
@@ -80,6 +80,8 @@ class SharedFile:
                         self._require_same_file()
                         changes = db.total_changes
                         lineage.mark_change(db, session.locks.descriptor)
+                        if migrate(db):  # release 0.1 left copies of rows in any page
+                            Path(self._erasure_due).write_text("every page")
                         yield db
                         erased = erasing and db.total_changes != changes
                         if erased:
@@ -187,7 +189,8 @@ class SharedFile:
                 self._empty_log(session, patience)
 
     def _empty_log(self, session: _Session, patience: float, truncate: bool = True) -> bool:
-        emptied = checkpoint(self._path, session.db, session.locks, patience, truncate)
+        every_page = os.path.exists(self._erasure_due) and os.path.getsize(self._erasure_due) > 0
+        emptied = checkpoint(self._path, session.db, session.locks, patience, truncate, every_page)
         if emptied:
             Path(self._erasure_due).unlink(missing_ok=True)
         return emptied

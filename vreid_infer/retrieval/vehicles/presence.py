@@ -21,6 +21,10 @@ class Presence:
     ends: NDArray[np.float64]
     travel: Mapping[tuple[int, int], float]  # the fewest seconds from one camera to another
 
+    def of(self, rows: Indices) -> "Presence":
+        """The same for some of the sightings."""
+        return Presence(self.cameras[rows], self.starts[rows], self.ends[rows], self.travel)
+
     def can_join(self, first: list[int], second: list[int]) -> bool:
         """Whether no sighting of one group rules out any of the other."""
         ours, theirs = np.array(first), np.array(second)

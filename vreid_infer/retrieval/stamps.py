@@ -95,6 +95,19 @@ class TrackStamp(NamedTuple):
         return None
 
 
+def digest_in(stamp: str | None) -> str | None:
+    """The digest of the image or video that an item came from, if its stamp has one."""
+    parsed = ImageStamp.parse(stamp) or TrackStamp.parse(stamp)
+    return parsed.digest if parsed else None
+
+
+def source_of(key: str, stamp: str | None) -> str | None:
+    """The path of the image or video that an item was indexed from, if it was."""
+    if ImageStamp.parse(stamp):
+        return key
+    return key.rpartition("#")[0] if TrackStamp.parse(stamp) else None
+
+
 def status_of(path: str) -> Status | None:
     """None unless a file is there."""
     try:

@@ -1,0 +1,104 @@
+"""Carries a gallery's items over to another model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from vreid_infer.embedder import Embedder
+from vreid_infer.ingest.counts import Progress
+from vreid_infer.ingest.crops import pooled_vectors
+from vreid_infer.ingest.kept_pictures import pictures_of
+from vreid_infer.pixels.decoding import ImageError
+from vreid_infer.retrieval.gallery import Gallery
+from vreid_infer.retrieval.storage.detail_table import Details
+from vreid_infer.retrieval.storage.item_table import Item, thumbnail_of
+from vreid_infer.retrieval.storage.marks import copy_marks
+from vreid_infer.retrieval.storage.settings import write_setting
+from vreid_infer.support.arrays import unit_rows
+from vreid_infer.support.files import PathLike, check_output
+
+COMMIT_EVERY = 64  # items
+
+
+@dataclass
+class Upgrade:
+    """What `upgrade_gallery` did.
+
+    Attributes:
+        carried: How many items it embedded again.
+        already: How many the new gallery had from an earlier call.
+        left: The reason for each key that could not be carried over.
+        needs_calibration: Whether the old gallery had a threshold, which holds for its own model only.
+    """
+
+    carried: int = 0
+    already: int = 0
+    left: dict[str, str] = field(default_factory=dict)
+    needs_calibration: bool = False
+
+
+class _Stored(NamedTuple):
+    item: Item
+    details: Details
+    thumbnail: bytes | None
+
+
+def upgrade_gallery(
+    gallery: Gallery, out: PathLike, embedder: Embedder, *, progress: Progress = lambda count: None
+) -> Upgrade:
+    """Embed a gallery's items with another model, into another gallery. Call it again to resume.
+
+    Args:
+        gallery: The old gallery, which is only read.
+        out: The new one's file.
+        embedder: The new model. It gets each item's stored crops, or else its image file.
+        progress: Is called with each number of items that have been dealt with.
+    """
+    check_output(out, inputs=filter(None, [gallery.path]))
+    result = Upgrade(needs_calibration=gallery.info().false_match_rate is not None)
+    keys = [item.key for item in gallery.items()]
+    with Gallery(out, embedder.info) as new:
+        for start in range(0, len(keys), COMMIT_EVERY):
+            part = keys[start : start + COMMIT_EVERY]
+            _carry(list(_still_to_carry(gallery, new, part, result)), new, embedder, result)
+            progress(len(part))
+        with gallery.records() as old_records, new.records(write=True) as new_records:
+            copy_marks(old_records.db, new_records.db)
+            limits = [records.settings.expired_before for records in (old_records, new_records)]
+            write_setting(new_records.db, "expired_before", max(filter(None, limits), default=None))
+    return result
+
+
+def _still_to_carry(old: Gallery, new: Gallery, keys: list[str], result: Upgrade) -> Iterator[_Stored]:
+    with old.records() as old_records, new.records() as new_records:
+        for item in filter(None, map(old_records.get, keys)):  # one may have been removed meanwhile
+            there = new_records.get(item.key)
+            if there is None:
+                yield _Stored(item, old_records.details(item.key), thumbnail_of(old_records.db, item.key))
+            elif there == item:
+                result.already += 1
+            else:
+                result.left[item.key] = "the new gallery has another item under this key"
+
+
+def _carry(stored: list[_Stored], new: Gallery, embedder: Embedder, result: Upgrade) -> None:
+    pictures = {one.item.key: pictures_of(one.item, one.details.crops, one.thumbnail) for one in stored}
+    for key, found in pictures.items():
+        if not found:
+            result.left[key] = "it has no stored crops, and no unchanged image file"
+    if not (pictured := [one for one in stored if pictures[one.item.key]]):
+        return
+    try:
+        vectors = pooled_vectors(embedder, [pictures[one.item.key] for one in pictured])
+    except ImageError as error:
+        if len(pictured) == 1:
+            result.left[pictured[0].item.key] = str(error)
+        else:  # to find which
+            for one in pictured:
+                _carry([one], new, embedder, result)
+        return
+    items, details, thumbnails = zip(*pictured, strict=True)
+    with new.records(write=True) as records:
+        records.remove([item.key for item in items])  # another run may have come first
+        records.add(unit_rows(vectors, "the pooled vectors"), items, thumbnails, details)
+    result.carried += len(items)

@@ -1,0 +1,22 @@
+"""Finds the pictures from which a stored item can be embedded again."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from vreid_infer.retrieval.stamps import ImageStamp, TrackStamp
+from vreid_infer.retrieval.storage.item_table import Item
+
+
+def pictures_of(item: Item, crops: Sequence[bytes], thumbnail: bytes | None) -> Sequence[bytes | Path]:
+    """Its stored crops; or the image file that its key names, if that is unchanged; or none."""
+    if crops:
+        return crops
+    if thumbnail and TrackStamp.parse(item.stamp):  # release 0.1 kept a track's largest crop only so
+        return [thumbnail]
+    if not os.path.isfile(item.key):
+        return []
+    if then := ImageStamp.parse(item.stamp):
+        now = ImageStamp.of(item.key)
+        return [Path(item.key)] if now and now.is_of_same_content(then) else []
+    return [Path(item.key)]

@@ -1,0 +1,78 @@
+"""Changes to many items, made in steps so that other writers get their turns."""
+
+import os
+import re
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from vreid_infer.retrieval.stamps import digest_in
+from vreid_infer.retrieval.storage.marks import EXPIRED, read_mark, write_mark
+from vreid_infer.retrieval.storage.records import Records
+from vreid_infer.retrieval.storage.settings import write_setting
+from vreid_infer.support.errors import InputError
+from vreid_infer.support.files import PathLike
+
+ITEMS_AT_ONCE = 8192
+Transactions = Callable[..., AbstractContextManager[Records]]  # `Gallery.records`
+
+
+def expire_items(transaction: Transactions, before: float) -> int:
+    """Erase the items that ended before a POSIX second, note them as expired, and count them."""
+    with transaction(write=True) as records:
+        earlier = records.settings.expired_before
+        # A time in the future must not keep out what is yet to be seen.
+        limit = min(before, time.time())
+        write_setting(records.db, "expired_before", limit if earlier is None else max(limit, earlier))
+
+    query = (
+        "SELECT id, stamp FROM items LEFT JOIN sightings USING (id)"
+        f" WHERE id > ? AND coalesce(end, time) < ? ORDER BY id LIMIT {ITEMS_AT_ONCE}"
+    )
+    erased = 0
+    last_id = 0
+    while True:
+        with transaction(write=True, erasing=True) as records:
+            db = records.db
+            stamps = dict(db.execute(query, (last_id, before)))
+            for digest, count in Counter(filter(None, map(digest_in, stamps.values()))).items():
+                write_mark(db, EXPIRED, digest, count + (read_mark(db, EXPIRED, digest) or 0))
+            erased += records.remove_ids(stamps)
+        if len(stamps) < ITEMS_AT_ONCE:
+            return erased
+        last_id = max(stamps)
+
+
+def move_items(transaction: Transactions, old: PathLike, new: PathLike) -> int:
+    """Give the items of a file, or of the files below a folder, the keys of its new place. Counts them."""
+    old, new = (os.path.abspath(path).rstrip(os.sep) for path in (old, new))
+    if old == new:
+        return 0
+    with transaction() as records:
+        keys = [old] if records.get(old) else []
+        keys += records.keys_from(old + os.sep)
+        keys += [key for mark in "#@" for key in records.keys_from(old + mark) if _is_of_file(key, old)]
+        moves = [(key, new + key.removeprefix(old)) for key in keys]
+        for _, new_key in moves:
+            _require_free(records, new_key)
+
+    moved = 0
+    for start in range(0, len(moves), ITEMS_AT_ONCE):
+        with transaction(write=True) as records:
+            for key, new_key in moves[start : start + ITEMS_AT_ONCE]:
+                if item := records.get(key):  # another process may have come first
+                    _require_free(records, new_key)
+                    records.relabel(key, item._replace(key=new_key))
+                    moved += 1
+    return moved
+
+
+def _is_of_file(key: str, path: str) -> bool:
+    """Whether a key that starts with a path is one of its tracks or earlier items, and not another file."""
+    return bool(re.fullmatch(r"(@(\d{8}T\d{6}Z|earlier)(-\d+)?)?(#\d+)?", key.removeprefix(path)))
+
+
+def _require_free(records: Records, key: str) -> None:
+    if records.get(key):
+        raise InputError(f"expected a place without items, but {key!r} is stored. Remove one of the two.")
