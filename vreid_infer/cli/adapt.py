@@ -3,16 +3,17 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from vreid_infer.cli.inputs import crops_or_tracks
+from vreid_infer.cli.inputs import crops_or_tracks, is_gallery
 from vreid_infer.cli.options import add_model_options, add_track_options
 from vreid_infer.cli.printing import list_unreadable, progress_bar, tell
+from vreid_infer.ingest.makers import named_maker
 from vreid_infer.support.errors import RunError
 
 
 def add_options(parser: ArgumentParser) -> None:
     add_model_options(parser)
     parser.add_argument(
-        "data", type=Path, help="a folder with a sub-folder for each track, a manifest, or videos with tracks"
+        "data", type=Path, help="a gallery, a folder for each track, a manifest, or videos with tracks"
     )
     parser.add_argument("-o", "--out", required=True, type=Path, metavar="OUT.onnx")
     parser.add_argument(
@@ -30,7 +31,7 @@ def run(args: Namespace) -> None:
         outcome = adapt(
             data,
             args.out,
-            args.model,
+            args.model or (named_maker(args.data) if is_gallery(args.data) else None),
             device=args.device,
             threads=args.threads,
             floats=args.floats,

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vreid_infer.backends.loading import read_info
-from vreid_infer.cli.inputs import embed_files
-from vreid_infer.cli.options import add_data_options, add_model_options, open_embedder, positive
+from vreid_infer.cli.inputs import embed_files, is_gallery, require_one_model
+from vreid_infer.cli.options import add_data_options, add_model_options, moment, open_embedder, positive
 from vreid_infer.cli.printing import tell
 from vreid_infer.datasets.layouts import read_dataset
 from vreid_infer.datasets.trained_on import held_out
@@ -40,7 +40,10 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--false-match-rate", type=float, default=0.01, metavar="RATE", help="of a search (default: 0.01)"
     )
-    parser.add_argument("--gallery", type=Path, help="store the result in this gallery")
+    parser.add_argument("--gallery", type=Path, help="store the result here; without data, learn from it too")
+    parser.add_argument(
+        "--since", type=moment, metavar="TIME", help="learn from a gallery's later items only"
+    )
     parser.add_argument("-o", "--out", type=Path, metavar="MODEL", help="store it in a copy of the model")
     parser.add_argument(
         "--gallery-size", type=positive, metavar="N", help="that searches cover (default: the gallery's)"
@@ -52,19 +55,25 @@ def add_options(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     """Find the score that keeps false matches to a chosen rate, so that search can say "no match"."""
-    is_calibrating = args.data and not args.clear
     is_clearing = args.clear and not args.data and (args.gallery or args.out)
-    if not is_calibrating and not is_clearing:
-        raise InputError("expected labelled images to calibrate on, or else --clear with --gallery or -o")
+    if not is_clearing and (args.clear or not (args.data or args.gallery)):
+        raise InputError(
+            "expected labelled images or a gallery to calibrate on, or --clear with --gallery or -o"
+        )
     if args.gallery and not args.gallery.is_file():
         raise FileNotFoundError(f"{args.gallery}: no such gallery. Create it with `vreid index`.")
-    if args.gallery and not args.model:
-        args.model = named_maker(args.gallery)
+    unlabelled = (
+        None if args.clear or (args.data and not is_gallery(args.data)) else args.data or args.gallery
+    )
+    if not args.model and (stored := unlabelled or args.gallery):
+        args.model = named_maker(stored)
     if args.out:
         _check_copy(args)
     if args.clear:
         _store(args, None)
         tell("the calibration is removed")
+    elif unlabelled:
+        _calibrate_without_labels(args, unlabelled)
     else:
         _calibrate(args)
 
@@ -105,7 +114,43 @@ def _calibrate(args: Namespace) -> None:
         print(json.dumps(outcome._asdict()))
     else:
         _report(outcome, args.false_match_rate, metrics)
-        tell("stored; --clear removes it" if is_for_storing else "not stored: pass --gallery or -o")
+        _tell_whether(is_for_storing)
+
+
+def _calibrate_without_labels(args: Namespace, source: Path) -> None:
+    from vreid_infer.retrieval.vehicles.self_calibration import calibrate_itself
+
+    is_for_itself = args.gallery is not None and is_among(args.gallery, [source])
+    with Gallery(source) as gallery:
+        if args.out:
+            gallery.claim_for(read_info(args.model))
+        size = len(gallery)
+        if args.gallery and not is_for_itself:
+            with Gallery(args.gallery) as other:
+                require_one_model(other, gallery)
+                size = len(other)
+        calibration = calibrate_itself(
+            gallery, args.false_match_rate, since=args.since, threads=args.threads, store=is_for_itself
+        )
+    is_for_storing = args.out or args.gallery
+    if is_for_itself:
+        args.gallery = None
+    _store(args, calibration)
+    size = args.gallery_size or size
+    threshold = calibration.threshold(size)
+    if args.json:
+        print(json.dumps({"threshold": threshold, "gallery_size": size}))
+    else:
+        print(_threshold_line(threshold, args.false_match_rate, size))
+        _tell_whether(is_for_storing)
+
+
+def _threshold_line(threshold: float, rate: float, size: int) -> str:
+    return f"threshold {threshold:.3f} for {rate:.2%} false matches among {size:,} items"
+
+
+def _tell_whether(is_stored: object) -> None:
+    tell("stored; --clear removes it" if is_stored else "not stored: pass --gallery or -o")
 
 
 def _outcome(calibration: Calibration, metrics: Metrics, size: int) -> _Outcome:
@@ -116,9 +161,7 @@ def _outcome(calibration: Calibration, metrics: Metrics, size: int) -> _Outcome:
 
 
 def _report(outcome: _Outcome, rate: float, metrics: Metrics) -> None:
-    print(
-        f"threshold {outcome.threshold:.3f} for {rate:.2%} false matches among {outcome.gallery_size:,} items"
-    )
+    print(_threshold_line(outcome.threshold, rate, outcome.gallery_size))
     print(f"{outcome.true_pairs:.1%} of the true pairs reach it")
     if outcome.true_pairs < 0.5:
         print(f"so most vehicles will be missed: {CURES}")

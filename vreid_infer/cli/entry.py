@@ -23,10 +23,13 @@ from vreid_infer.cli import (
     evaluate,
     explain,
     export,
+    gallery,
     import_model,
     index,
     search,
+    track,
     train,
+    vehicles,
 )
 from vreid_infer.cli.failures import BAD_USAGE, INTERRUPTED, PIPE_CLOSED, explain_failure
 from vreid_infer.cli.printing import logging_to_stderr, tell, warnings_as_lines
@@ -34,6 +37,9 @@ from vreid_infer.cli.printing import logging_to_stderr, tell, warnings_as_lines
 COMMANDS = {
     "search": search,
     "index": index,
+    "track": track,
+    "vehicles": vehicles,
+    "gallery": gallery,
     "calibrate": calibrate,
     "embed": embed,
     "eval": evaluate,

@@ -17,8 +17,10 @@ from vreid_infer.datasets.dataset import Dataset
 from vreid_infer.datasets.layouts import MANIFEST_NAME, MANIFEST_SUFFIXES, list_captures, read_dataset
 from vreid_infer.datasets.manifest import Capture
 from vreid_infer.embedder import Embedder
+from vreid_infer.ingest.clip_names import VIDEO_SUFFIXES
 from vreid_infer.pixels.folders import find_images
 from vreid_infer.pixels.images import why_unreadable
+from vreid_infer.retrieval.gallery import Gallery
 from vreid_infer.support.arrays import Vectors
 from vreid_infer.support.errors import InputError
 
@@ -44,10 +46,29 @@ def image_files(inputs: Iterable[Path]) -> list[Path]:
     return list(dict.fromkeys(files))
 
 
+def is_gallery(path: Path) -> bool:
+    """Whether a file begins as a gallery does."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(16) == b"SQLite format 3\0"
+
+
+def require_one_model(gallery: Gallery, other: Gallery) -> None:
+    """Refuse two galleries whose vectors are known to come from different models."""
+    ours, theirs = gallery.info().model, other.info().model
+    if ours and theirs and ours != theirs:
+        raise InputError(
+            f"{gallery.path}: is of the model {ours}, but the other gallery is of {theirs}. "
+            "Run `vreid gallery upgrade` on one of them."
+        )
+
+
 @contextmanager
 def crops_or_tracks(args: Namespace) -> Iterator[Dataset]:
-    """The data set at `args.data`; or the tracks of the videos there, cut into a temporary folder."""
-    from vreid_infer.ingest.track_folders import VIDEO_SUFFIXES, cut_tracks, videos_with_tracks
+    """The data set at `args.data`; or in a temporary folder, a gallery's crops or the tracks of videos."""
+    from vreid_infer.ingest.dumping import export_gallery
+    from vreid_infer.ingest.track_folders import cut_tracks, videos_with_tracks
 
     source = args.data
     if not source.exists():
@@ -60,11 +81,16 @@ def crops_or_tracks(args: Namespace) -> Iterator[Dataset]:
             yield cut_tracks(videos, Path(folder), args.first_frame)
     elif source.suffix.lower() in VIDEO_SUFFIXES:
         raise InputError(f"{source}: expected its tracks in {source.with_suffix('.txt')}. Or pass --tracks.")
+    elif is_gallery(source):
+        with tempfile.TemporaryDirectory(prefix="vreid-crops-") as folder, Gallery(source) as gallery:
+            if not gallery.info().with_crops:
+                raise InputError(
+                    f"{source}: has no stored crops. Pass the crops or the videos that filled it."
+                )
+            export_gallery(gallery, Path(folder, "export"))
+            yield read_dataset(Path(folder, "export"))
     elif source.is_file() and source.suffix.lower() not in MANIFEST_SUFFIXES:
-        raise InputError(
-            f"{source}: expected a manifest, a folder or a video. A gallery keeps one vector for each track, "
-            "which is too few to learn from: pass the crops or the videos that filled it."
-        )
+        raise InputError(f"{source}: expected a manifest, a folder, a video or a gallery, got another file")
     else:
         yield read_dataset(source, getattr(args, "subset", None))
 

@@ -1,12 +1,19 @@
 """The options that several commands take, and the types of their values."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from datetime import datetime
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsContainer
+from datetime import datetime, timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from vreid_infer.embedder import Embedder
 from vreid_infer.ingest.makers import named_maker
+from vreid_infer.retrieval.gallery import Gallery
 
+if TYPE_CHECKING:
+    from vreid_infer.ingest.detection.detector import Detector
+    from vreid_infer.ingest.tracking.tracker import Tracker
+
+Options = _ActionsContainer  # a parser, or one of its groups
 MODEL_HELP = "small (the default), large, a model file or a training run's folder"
 
 
@@ -14,8 +21,13 @@ def add_model_options(parser: ArgumentParser) -> None:
     """Add --model, --device and --threads, which `open_embedder` reads."""
     group = parser.add_argument_group("model")
     group.add_argument("--model", type=Path, help=MODEL_HELP)
-    group.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
-    group.add_argument("--threads", type=positive, help="cores to use (default: all)")
+    add_device_options(group)
+
+
+def add_device_options(parser: Options) -> None:
+    """Add --device and --threads."""
+    parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
+    parser.add_argument("--threads", type=positive, help="cores to use (default: all)")
 
 
 def open_embedder(args: Namespace, stored: Path | None = None) -> Embedder:
@@ -25,6 +37,57 @@ def open_embedder(args: Namespace, stored: Path | None = None) -> Embedder:
     """
     model = args.model or (stored and named_maker(stored))
     return Embedder(model, args.device, args.threads)
+
+
+def existing_gallery(path: Path) -> Gallery:
+    """Open a gallery, without making one of a name that was mistyped."""
+    if not path.is_file():
+        raise FileNotFoundError(f"{path}: no such gallery. Create it with `vreid index`.")
+    return Gallery(path)
+
+
+def add_detector_options(parser: Options, required: bool = False, tracking: bool = False) -> None:
+    """Add --detector and --classes for `open_detector`, and --detect-every if it is for `tracking`."""
+    parser.add_argument(
+        "--detector", required=required, type=Path, metavar="FILE.onnx", help="YOLOX, Ultralytics or a DETR"
+    )
+    parser.add_argument(
+        "--classes",
+        type=lambda text: [name.strip() for name in text.split(",")],
+        metavar="A,B",
+        help="the detector's classes to find, by number or name (default: vehicles)",
+    )
+    if tracking:
+        parser.add_argument(
+            "--detect-every", type=float, metavar="SECONDS", help="0 for every frame (default: 0.125)"
+        )
+
+
+def open_detector(args: Namespace) -> "Detector":
+    """The detector that the options ask for."""
+    from vreid_infer.ingest.detection.detector import Detector
+
+    return Detector(args.detector, args.device, args.threads, classes=args.classes)
+
+
+def open_tracker(args: Namespace) -> "Tracker":
+    """A tracker around that detector."""
+    from vreid_infer.ingest.tracking.tracker import DETECT_EVERY, Tracker
+
+    every = DETECT_EVERY if args.detect_every is None else args.detect_every
+    return Tracker(open_detector(args), args.device, args.threads, detect_every=every)
+
+
+def add_rate_option(parser: Options) -> None:
+    """Add --fps."""
+    parser.add_argument("--fps", type=float, metavar="RATE", help="for a video without times of its own")
+
+
+def add_filter_options(parser: ArgumentParser) -> None:
+    """Add --camera, --since and --until."""
+    parser.add_argument("--camera", action="append", help="only this camera's items; may be repeated")
+    parser.add_argument("--since", type=moment, metavar="TIME", help="such as 2026-05-01 or 2026-05-01T08:30")
+    parser.add_argument("--until", type=_end, metavar="TIME", help="a date alone includes that whole day")
 
 
 def add_track_options(parser: ArgumentParser) -> None:
@@ -63,3 +126,10 @@ def moment(text: str) -> datetime:
         raise ArgumentTypeError(
             f"expected a time such as 2026-05-01 or 2026-05-01T08:30, got {text!r}"
         ) from None
+
+
+def _end(text: str) -> datetime:
+    is_date_alone = len(text) <= len("2026-05-01")
+    if is_date_alone:
+        return moment(text) + timedelta(days=1, microseconds=-1)
+    return moment(text)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from vreid_infer.ingest.counts import Progress
-from vreid_infer.retrieval.hits import Hits
+from vreid_infer.reports.rankings import Ranking
 from vreid_infer.support.text import printable
 from vreid_infer.support.times import format_time
 
@@ -72,42 +72,39 @@ def progress_bar(name: str, unit: str, total: int | None = None) -> Iterator[Pro
         yield bar.update
 
 
-def print_hits(queries: Sequence[str], hits: Hits, as_json: bool) -> None:
-    """Print each named query's results. Text shows only those that reach the threshold; JSON marks them."""
-    results = [
-        {"query": query, "threshold": hits.threshold, "matches": _matches(hits, row)}
-        for row, query in enumerate(queries)
-    ]
+def print_rankings(rankings: Sequence[Ranking], as_json: bool) -> None:
+    """Print each query's results. Text shows only those that reach the threshold; JSON marks them."""
     if as_json:
-        print(json.dumps(results))
+        print(json.dumps(list(map(_as_json, rankings))))
         return
-    for result in results:
-        for line in _lines(result):
+    for ranking in rankings:
+        for line in _lines(ranking):
             print(printable(line))
 
 
-def _matches(hits: Hits, row: int) -> list[dict[str, Any]]:
-    matches = []
-    columns = hits.keys[row], hits.scores[row].tolist(), hits.cameras[row], hits.times[row]
-    for key, score, camera, time in zip(*columns, strict=True):
-        accepted = None if hits.threshold is None else score >= hits.threshold
-        matches.append({"key": key, "score": score, "camera": camera, "time": time, "accepted": accepted})
-    return matches
+def _as_json(ranking: Ranking) -> dict[str, Any]:
+    matches = [
+        {
+            "key": match.key,
+            "score": match.score,
+            "camera": match.camera,
+            "time": match.time,
+            "accepted": None if ranking.threshold is None else match.score >= ranking.threshold,
+            **({"name": match.name} if match.name else {}),
+        }
+        for match in ranking.matches
+    ]
+    return {"query": ranking.query, "threshold": ranking.threshold, "matches": matches}
 
 
-def _lines(result: dict[str, Any]) -> list[str]:
-    matches = result["matches"]
+def _lines(ranking: Ranking) -> list[str]:
     lines = []
-    for rank, match in enumerate(matches, 1):
-        if match["accepted"] is False:
-            continue
-        line = f"{rank:4}  {match['score']:6.3f}  {match['key']}"
-        if match["camera"]:
-            line += f"  {match['camera']}"
-        if match["time"] is not None:
-            line += f"  {format_time(match['time'])}"
-        lines.append(line)
+    for rank, match in enumerate(ranking.matches, 1):
+        if ranking.threshold is None or match.score >= ranking.threshold:
+            time = None if match.time is None else format_time(match.time)
+            labels = filter(None, [match.name, match.key, match.camera, time])
+            lines.append(f"{rank:4}  {match.score:6.3f}  {'  '.join(labels)}")
     if not lines:
-        best = f" (best score {matches[0]['score']:.3f})" if matches else ""
+        best = f" (best score {ranking.matches[0].score:.3f})" if ranking.matches else ""
         lines.append(f"      no match{best}")
-    return [result["query"], *lines]
+    return [ranking.query, *lines]

@@ -2,14 +2,15 @@
 
 import os
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
-from datetime import datetime, timedelta
-from itertools import chain
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 from vreid_infer.cli.inputs import embed_named, image_files, labels_if_any
-from vreid_infer.cli.options import add_model_options, moment, open_embedder, positive
-from vreid_infer.cli.printing import print_hits
+from vreid_infer.cli.options import add_filter_options, add_model_options, open_embedder, positive
+from vreid_infer.cli.printing import print_rankings
+from vreid_infer.cli.queries import Queries, add_query_options, check_query_options, read_queries
 from vreid_infer.datasets.dataset import Dataset, Sample
 from vreid_infer.datasets.layouts import MANIFEST_SUFFIXES, list_captures
 from vreid_infer.datasets.manifest import Capture
@@ -17,22 +18,22 @@ from vreid_infer.embedder import Embedder
 from vreid_infer.ingest.vector_file import read_vectors
 from vreid_infer.models.record import require_same_model
 from vreid_infer.pixels.folders import IMAGE_SUFFIXES
+from vreid_infer.pixels.images import ImageInput
+from vreid_infer.reports.rankings import Match, Ranking, search_rankings
 from vreid_infer.retrieval.gallery import Gallery
-from vreid_infer.retrieval.hits import Hits
 from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import check_output
 
 
 def add_options(parser: ArgumentParser) -> None:
     add_model_options(parser)
-    parser.add_argument("queries", nargs="+", type=Path, metavar="QUERY", help="an image or a folder of them")
+    add_query_options(parser)
     parser.add_argument(
         "--gallery", required=True, type=Path, help="a gallery file, folder, manifest or .npz"
     )
     parser.add_argument("-k", type=positive, default=10, help="matches for each query (default: 10)")
-    parser.add_argument("--camera", action="append", help="only this camera's items; may be repeated")
-    parser.add_argument("--since", type=moment, metavar="TIME", help="such as 2026-05-01 or 2026-05-01T08:30")
-    parser.add_argument("--until", type=_end, metavar="TIME", help="a date alone includes that whole day")
+    add_filter_options(parser)
+    parser.add_argument("--seen-by", metavar="CAMERA", help="the query's, for a threshold across cameras")
     parser.add_argument("--pool", action="store_true", help="the queries show one vehicle: search once")
     parser.add_argument("--rerank", action="store_true", help="reorder by k-reciprocal distance")
     parser.add_argument(
@@ -44,29 +45,41 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    """Rank a gallery for each query image."""
+    """Rank a gallery for each query: a crop, a stored item, or a vehicle in a photo or a video."""
+    check_query_options(args)
     if args.html:
         check_output(args.html, ".html")
-    embedder = open_embedder(args, args.gallery if _holds_vectors(args.gallery) else None)
-    queries, vectors = embed_named(embedder, image_files(args.queries), skip_unreadable=False)
-    if args.pool:
-        queries = queries[:1]  # a pooled query goes by its first image
+    embedder = cache(partial(open_embedder, args, args.gallery if _holds_vectors(args.gallery) else None))
     gallery, samples = _open_gallery(args, embedder)
     with gallery:
-        hits = gallery.search(
-            vectors,
-            args.k,
-            cameras=args.camera,
-            since=args.since,
-            until=args.until,
-            pool=args.pool,
-            threshold=args.threshold,
-            rerank=args.rerank,
-        )
-        thumbnails = {key: gallery.thumbnail(key) for keys in hits.keys for key in keys} if args.html else {}
-    print_hits(queries, hits, args.json)
-    if args.html:
-        _write_page(args, queries, hits, samples, thumbnails)
+        queries = read_queries(args, gallery, partial(_checked_embedder, args, gallery, embedder))
+        rankings = _search(args, gallery, queries)
+        print_rankings(rankings, args.json)
+        if args.html:
+            _write_page(args, gallery, queries, rankings, samples)
+
+
+def _search(args: Namespace, gallery: Gallery, queries: Queries) -> list[Ranking]:
+    """A stored item does not find itself."""
+    own_keys = queries.names if queries.are_stored else []
+    own_cameras = {sighting.camera for sighting in gallery.sightings(own_keys)}
+    hits = gallery.search(
+        queries.vectors,
+        args.k + len(own_keys),
+        cameras=args.camera,
+        since=args.since,
+        until=args.until,
+        seen_by=args.seen_by or (own_cameras.pop() if len(own_cameras) == 1 else None),
+        pool=args.pool,
+        threshold=args.threshold,
+        rerank=args.rerank,
+    )
+    rankings = []
+    for ranking in search_rankings(queries.names[: len(hits.keys)], hits):  # a pooled query goes by its first
+        itself = own_keys if args.pool or not own_keys else [ranking.query]
+        others = [match for match in ranking.matches if match.key not in itself]
+        rankings.append(replace(ranking, matches=others[: args.k]))
+    return rankings
 
 
 def _holds_vectors(source: Path) -> bool:
@@ -74,13 +87,15 @@ def _holds_vectors(source: Path) -> bool:
     return source.is_file() and source.suffix.lower() not in (*MANIFEST_SUFFIXES, *IMAGE_SUFFIXES)
 
 
-def _open_gallery(args: Namespace, embedder: Embedder) -> tuple[Gallery, Sequence[Sample]]:
+def _open_gallery(args: Namespace, open_model: Callable[[], Embedder]) -> tuple[Gallery, Sequence[Sample]]:
     """The gallery file, or one made in memory from any other source; and whatever labels come with it."""
     source = args.gallery
     suffix = "" if source.is_dir() else source.suffix.lower()
     if _holds_vectors(source) and suffix != ".npz":
-        return _open_file(args, embedder), ()
+        # A gallery without a model takes the one that --model names, but not the default for want of one.
+        return Gallery(source, open_model().info if args.model else None, threads=args.threads), ()
 
+    embedder = open_model()
     samples: list[Sample] = []
     captures: dict[str, Capture] = {}
     if suffix == ".npz":
@@ -103,42 +118,43 @@ def _open_gallery(args: Namespace, embedder: Embedder) -> tuple[Gallery, Sequenc
         )
 
     gallery = Gallery(model=embedder.info, threads=args.threads)
-    storable_keys = [key.encode(errors="backslashreplace").decode() for key in keys]
-    gallery.add(vectors, storable_keys, cameras, times)
+    gallery.add(vectors, map(_storable, keys), cameras, times)
     return gallery, samples
 
 
-def _open_file(args: Namespace, embedder: Embedder) -> Gallery:
-    """A gallery without a model takes the one that --model names, but not the default for want of one."""
-    if args.model:
-        return Gallery(args.gallery, embedder.info, threads=args.threads)
-    gallery = Gallery(args.gallery, threads=args.threads)
+def _checked_embedder(args: Namespace, gallery: Gallery, open_model: Callable[[], Embedder]) -> Embedder:
+    embedder = open_model()
     with gallery.records() as records:
         require_same_model(args.gallery, records.settings.model, embedder.info, records.settings.dim)
-    return gallery
+    return embedder
 
 
 def _write_page(
-    args: Namespace,
-    queries: list[str],
-    hits: Hits,
-    samples: Sequence[Sample],
-    thumbnails: dict[str, bytes | None],
+    args: Namespace, gallery: Gallery, queries: Queries, rankings: list[Ranking], samples: Sequence[Sample]
 ) -> None:
-    from vreid_infer.reports.page import write_page
-    from vreid_infer.reports.rankings import search_rankings
+    from vreid_infer.reports.page import MAX_MATCHES, MAX_QUERIES, write_page
 
-    vehicles_by_path = {os.path.abspath(sample.path): sample.vehicle for sample in samples}
-    vehicles = {name: vehicles_by_path.get(os.path.abspath(name)) for name in chain(queries, *hits.keys)}
+    vehicles = {os.path.abspath(sample.path): sample.vehicle for sample in samples}
+
+    def in_full(query: str, match: Match) -> Match:
+        own, other = (vehicles.get(os.path.abspath(name)) for name in (query, match.key))
+        seen = gallery.sightings(match.key)[0] if match.key in gallery else None
+        stay = seen.end - seen.start if seen and seen.start is not None and seen.end is not None else None
+        return replace(match, right=own == other if own and other else None, stay=stay)
+
+    for ranking in rankings[:MAX_QUERIES]:
+        ranking.matches[:MAX_MATCHES] = [in_full(ranking.query, one) for one in ranking.matches[:MAX_MATCHES]]
     notes = [f"Gallery: {args.gallery}. Scores are cosines."]
-    if hits.threshold is not None:
-        notes.append(f"Results below the threshold of {hits.threshold:.3f} are faded.")
-    rankings = search_rankings(queries, hits, vehicles)
-    write_page(args.html, "Search results", notes, rankings, stored=thumbnails.get)
+    if (threshold := rankings[0].threshold) is not None:
+        notes.append(f"Results below the threshold of {threshold:.3f} are faded.")
+
+    def stored(key: str) -> ImageInput | None:
+        if key in queries.pictures:
+            return queries.pictures[key]
+        return gallery.thumbnail(_storable(key))
+
+    write_page(args.html, "Search results", notes, rankings, stored=stored)
 
 
-def _end(text: str) -> datetime:
-    is_date_alone = len(text) <= len("2026-05-01")
-    if is_date_alone:
-        return moment(text) + timedelta(days=1, microseconds=-1)
-    return moment(text)
+def _storable(key: str) -> str:
+    return key.encode(errors="backslashreplace").decode()

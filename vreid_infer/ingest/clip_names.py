@@ -12,14 +12,12 @@ from vreid_infer.pixels.folders import find_files
 from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import PathLike
 
-VIDEO_SUFFIXES = frozenset(
-    ".mp4 .avi .mkv .mov .m4v .mpg .mpeg .ts .mts .m2ts .webm .wmv .asf .flv .dav .3gp .h264 .h265 .hevc "
-    ".mjpg .mjpeg".split()
-)
+_CONTAINERS = ".mp4 .avi .mkv .mov .m4v .mpg .mpeg .ts .mts .m2ts .webm .wmv .asf .flv .dav .3gp"
+VIDEO_SUFFIXES = frozenset(f"{_CONTAINERS} .h264 .h265 .hevc .mjpg .mjpeg".split())
 _DATE = r"(20\d\d)[-_.]?(\d\d)[-_.]?(\d\d)"
 _TIME_IN_NAME = re.compile(
-    rf"(?<!\d)(?:(?P<epoch>1\d{{9}})(?P<milli>\d{{3}})?|{_DATE}[-_.T ]?(\d\d)[-_.:h]?(\d\d)(?:[-_.:m]?(\d\d))?"
-    r"(?P<utc>Z)?)(?!\d)"
+    r"(?<!\d)(?:(?P<epoch>1\d{9})(?P<milli>\d{3})?"
+    rf"|{_DATE}[-_.T ]?(\d\d)[-_.:h]?(\d\d)(?:[-_.:m]?(\d\d))?(?P<utc>Z)?)(?!\d)"
 )
 # The end of a folder's path that only dates it: 2026/05/01, 2026-05-01/08, 1_5_2026 or 20260501.
 _DATED_FOLDERS = re.compile(rf"/(20\d\d([-_./]\d\d?)+|(\d\d?[-_.]){{2}}20\d\d|{_DATE}(\d\d)?)(/\d\d?)*$")

@@ -51,7 +51,7 @@ class Footage(Clip):
     def is_source_of(self, stamp: TrackStamp | None) -> bool:
         """Whether an item with this stamp came from this video, or from the start of it."""
         if stamp and stamp.digest is None and stamp.status.size == self.status.size:
-            # Release 0.1 noted two sizes. One may be a recorder's fixed one, but both are not alike by chance.
+            # Release 0.1 noted two sizes. One may be a recorder's fixed one, but not both.
             return stamp.status == self.status or stamp.boxes == str(self.tracks_file.stat().st_size)
         return super().is_source_of(stamp)
 

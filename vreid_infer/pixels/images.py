@@ -25,7 +25,6 @@ ImageInput = PathLike | bytes | bytearray | memoryview | Image.Image | np.ndarra
 NON_ARRAY_IMAGES = str, os.PathLike, bytes, bytearray, memoryview, Image.Image
 Color = Literal["bgr", "rgb"]
 
-THUMBNAIL_SIDE = 128
 MAX_FILE_BYTES = 512 * 2**20
 
 
@@ -98,10 +97,10 @@ def colour_layout(
     return (height, width, 3), (strides[0], strides[1], channel_stride)
 
 
-def thumbnail(image: ImageInput) -> bytes:
-    """A JPEG of at most 128 pixels a side, from an image file or an RGB array."""
+def thumbnail(image: ImageInput, side: int) -> bytes:
+    """A JPEG of at most so many pixels a side, from an image file or an RGB array."""
     small = Image.fromarray(load(image))
-    small.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    small.thumbnail((side, side))
     buffer = io.BytesIO()
     small.save(buffer, "JPEG", quality=85)
     return buffer.getvalue()

@@ -1,7 +1,7 @@
 """What a page shows: each query beside its matches, from a search or from an evaluation."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 
@@ -24,6 +24,8 @@ class Match:
     camera: str | None = None
     time: float | None = None  # in POSIX seconds
     right: bool | None = None  # unknown without labels
+    name: str | None = None  # in a watch list
+    stay: float | None = None  # in seconds
 
 
 @dataclass(frozen=True)
@@ -46,17 +48,16 @@ class Ranking:
         return sorted(timed, key=lambda match: match.time or 0)
 
 
-def search_rankings(queries: Sequence[str], hits: Hits, vehicles: Mapping[str, str | None]) -> list[Ranking]:
-    """A ranking for each named query of a search. `vehicles` gives the known labels of queries and keys."""
+def search_rankings(queries: Sequence[str], hits: Hits) -> list[Ranking]:
+    """A ranking for each named query of a search."""
     rankings = []
     for row, query in enumerate(queries):
-        own_vehicle = vehicles.get(query)
-        matches = []
+        names = hits.names[row] if hits.names else [None] * len(hits.keys[row])
         columns = hits.keys[row], hits.scores[row].tolist(), hits.cameras[row], hits.times[row]
-        for key, score, camera, time in zip(*columns, strict=True):
-            vehicle = vehicles.get(key)
-            right = own_vehicle == vehicle if own_vehicle and vehicle else None
-            matches.append(Match(key, score, camera, time, right))
+        matches = [
+            Match(key, score, camera, time, name=name)
+            for key, score, camera, time, name in zip(*columns, names, strict=True)
+        ]
         rankings.append(Ranking(query, matches, hits.threshold))
     return rankings
 

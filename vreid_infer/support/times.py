@@ -1,5 +1,6 @@
 """Times as people read them."""
 
+import math
 from datetime import datetime
 
 
@@ -9,3 +10,11 @@ def format_time(seconds: float) -> str:
         return datetime.fromtimestamp(seconds).astimezone().isoformat(" ", "seconds")
     except (ValueError, OverflowError, OSError):
         return f"{seconds:g}"
+
+
+def format_duration(seconds: float) -> str:
+    """Such as "4.2 s", "3 min 5 s" or "26 h 40 min"."""
+    if not 59.95 <= seconds < math.inf:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"

@@ -55,7 +55,9 @@ def by_appearance(
     columns = np.flatnonzero(is_reachable.any(0))
     if not len(rows):
         return []
-    crops = [trails[row].shots[0].crop for row in rows] + [shots[column].crop for column in columns]
+    crops = [trails[row].shots[0].crop for row in rows.tolist()] + [
+        shots[column].crop for column in columns.tolist()
+    ]
     of_trails, of_shots = np.split(embed(crops), [len(rows)])
     cosines = np.zeros(is_reachable.shape)
     cosines[np.ix_(rows, columns)] = of_trails @ of_shots.T

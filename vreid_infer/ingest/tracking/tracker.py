@@ -20,6 +20,7 @@ from vreid_infer.retrieval.labels import Time, seconds_of
 from vreid_infer.support.arrays import Indices, Pixels, Vectors
 from vreid_infer.support.checks import require_number
 
+DETECT_EVERY = 0.125  # seconds
 MIN_SCORE = 0.1
 STARTING_SCORE = 0.15
 MAX_COVERED_TO_START = 0.5  # by a known vehicle, of which it would be a part
@@ -71,13 +72,14 @@ class Tracker:
         device: str = "auto",
         threads: int | None = None,
         *,
-        detect_every: float = 0.125,
+        detect_every: float = DETECT_EVERY,
     ) -> None:
         require_number("detect_every, in seconds,", detect_every, 0, MAX_PAUSE_SECONDS / 2)
         self.finder = Finder(detector, device, threads)
         self.detect_every = detect_every
         self._device = device
         self._threads = threads
+        self._trails: list[Trail] = []
         self.reset()
 
     def update(self, frame: ImageInput, time: Time | None = None, *, color: Color = "bgr") -> Tracked:
@@ -105,7 +107,7 @@ class Tracker:
 
     def reset(self) -> None:
         """Forget all that was seen, and count frames and vehicles from the start, as for another video."""
-        self._trails: list[Trail] = []
+        self._trails = []
         self._ids = count(1)
         self._frame_numbers = count()
         self._observed_at = -math.inf

@@ -59,6 +59,7 @@ class Trail:
         self.motion = Motion(shot.box, time)
         self.detections = 0
         self.best_score = 0.0
+        self.look: Vectors = shot.look
         self.shots: list[Shot] = []
         self._steps: deque[_Step] = deque()
         self._start: float | None = None  # set by the first report
@@ -105,6 +106,6 @@ class Trail:
     def _record(self, shot: Shot, score: float, time: float) -> None:
         self.detections += 1
         self.best_score = max(self.best_score, score)
-        self.look: Vectors = shot.look
+        self.look = shot.look
         self.shots = with_shot(self.shots, shot)
         self._steps.append(_Step(shot.frame, time, np.append(shot.box, score)))

@@ -52,7 +52,7 @@ class Database:
             raise self._explained(error) from error  # the second comes when a message quotes damage
 
     def back_up(self, target: Path, overwrite: bool) -> None:
-        """Write the gallery's present state to a new file, atomically. Readers and writers go on meanwhile."""
+        """Write the gallery's present state to a file, atomically. Readers and writers go on meanwhile."""
         own_files = [f"{self.path}{suffix}" for suffix in ("", "-wal", "-shm")] if self.path else []
         check_output(target, inputs=own_files)
         if target.is_file() and not overwrite:

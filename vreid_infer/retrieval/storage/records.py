@@ -89,7 +89,7 @@ class Records:
         thumbnails: Sequence[bytes | None] = (),
         details: Sequence[Details] = (),
     ) -> None:
-        """Store N items with new keys and their (N, D) unit vectors; and N thumbnails and details, or none."""
+        """Store N items with new keys and (N, D) unit vectors, and N thumbnails and details or none."""
         first_id = item_table.insert_items(self.db, units, items, thumbnails)
         if details:
             detail_table.insert_details(self.db, first_id, items, details)
@@ -99,7 +99,7 @@ class Records:
             self._write_blocks()
 
     def relabel(self, key: str, item: Item) -> None:
-        """Give a stored key's item other labels, perhaps under another key that is free. Its end follows its time."""
+        """Give a stored item other labels, perhaps another key that is free. Its end follows its time."""
         stored = self.get(key)
         if stored and stored._replace(stamp=item.stamp) == item:  # no reader keeps stamps, so it can stay
             item_table.set_stamp(self.db, key, item.stamp)

@@ -25,7 +25,8 @@ ADDED_IN_FORMAT_2 = (
     "CREATE INDEX sightings_by_end ON sightings (end)",
     "CREATE INDEX sightings_by_duration ON sightings (duration)",
     "CREATE INDEX sightings_by_name ON sightings (name) WHERE name IS NOT NULL",
-    "CREATE TABLE crops (id INTEGER NOT NULL, place INTEGER NOT NULL, jpeg BLOB NOT NULL, UNIQUE (id, place))",
+    "CREATE TABLE crops (id INTEGER NOT NULL, place INTEGER NOT NULL, jpeg BLOB NOT NULL,"
+    " UNIQUE (id, place))",
     "CREATE TABLE marks (hash BLOB PRIMARY KEY, count INTEGER NOT NULL) WITHOUT ROWID",
     "PRAGMA user_version = 2",
 )
@@ -79,7 +80,7 @@ def require_gallery(db: Db, name: str) -> None:
         raise InputError(f"{name}: expected a gallery, got another program's database. Choose another name.")
     if not 1 <= (version := format_of(db)) <= FORMAT_VERSION:
         raise InputError(
-            f"{name}: expected gallery format {FORMAT_VERSION} or earlier, got {version}. Upgrade vreid-infer."
+            f"{name}: expected gallery format 1 to {FORMAT_VERSION}, got {version}. Upgrade vreid-infer."
         )
 
 

@@ -43,7 +43,7 @@ def label_items(tree: Tree) -> Labels:
     links = (tree.sizes - 1) @ chosen
     by_chance = CHANCE_LINKS * np.exp(-BARS / CHANCE_SCALE)
 
-    # Chance links only vehicles that were seen once. It leaves a known share of them alone, which counts them.
+    # Chance links only vehicles that were seen once, and the share that it leaves alone counts them.
     alone = count - tree.sizes @ chosen
     seen_once = min(count, float((alone / (1 - 2 * by_chance)).min()))
     likely = int(np.argmax(links - LIKELY_ODDS * seen_once * by_chance))

@@ -27,7 +27,7 @@ def centre_by_camera(units: Vectors, cameras: Indices) -> None:
 
 
 def neighbours_of(units: Vectors, threads: int) -> Indices:
-    """For each of (N, D) unit vectors, the rows of the nearest, itself among them. Exact unless N is large."""
+    """For each of (N, D) unit vectors, the nearest rows, its own among them. Exact unless N is large."""
     count, dim = units.shape
     if count < PROJECT_FROM or dim <= PROJECTED_DIM:
         return nearest_rows(units, units, NEIGHBOURS + 1, threads).ids

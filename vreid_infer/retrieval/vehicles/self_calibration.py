@@ -131,7 +131,7 @@ def _fit(rivals: _Rivals, rate: float) -> Calibration | None:
 
 
 def _level_passed(levels: Values, tail: float, rate: float) -> float:
-    """The bar that this share of stand-ins pass, if each expects exp((level - bar) / tail) scores above it."""
+    """The bar that this share of stand-ins pass, if each expects exp((level - bar) / tail) above it."""
     low = float(levels.min()) - 5 * tail
     high = float(levels.max()) + (1 - math.log(rate)) * tail
     for _ in range(50):
