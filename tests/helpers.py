@@ -7,6 +7,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import onnx
 import pytest
 import torch
 from scipy.ndimage import gaussian_filter
@@ -165,3 +166,35 @@ def write_tracks(folder, vehicles, headings=(0, 30, 60, 90)):
         for frame, heading in enumerate(headings, 8):
             cv2.imwrite(str(folder / str(vehicle) / f"{frame}.png"), draw_vehicle(vehicle, heading))
     return folder
+
+
+def street_detector(path, names="{0: 'car'}"):
+    """Writes a detector for the frames of `street`. It boxes what is not road, in each half of the frame."""
+    columns, rows = np.meshgrid(np.arange(400), np.arange(120))
+    score = np.full(rows.shape, 0.9)
+    constants = {
+        "halves": np.stack([columns < 200, columns >= 200])[None, :, None],
+        "ramps": np.stack([400 - columns, 120 - rows, columns + 1, rows + 1, score, 0 * score]),
+        "signs": np.array([-1, -1, 1, 1, 1, 1]),
+        "offsets": np.array([400, 120, 0, 0, 0, 0]),
+    }
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        street (float[1, 3, 120, 400] images) => (float[1, 2, 6] output0) <float road = {0.45}, float noise = {0.1}> {
+            change = Sub(images, road)
+            distance = Abs(change)
+            largest = ReduceMax<axes = [1]>(distance)
+            differs = Greater(largest, noise)
+            mask = Cast<to = 1>(differs)
+            by_half = Mul(mask, halves)
+            ramped = Mul(by_half, ramps)
+            reach = ReduceMax<axes = [3, 4], keepdims = 0>(ramped)
+            signed = Mul(reach, signs)
+            output0 = Add(signed, offsets)
+        }""")
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(value.astype(np.float32), name) for name, value in constants.items()
+    )
+    onnx.helper.set_model_props(model, {"names": names})
+    onnx.save(model, path)
+    return path

@@ -11,7 +11,7 @@ import pytest
 from tests.helpers import film
 from tests.ingest.test_recording import PAUSED, STEADY, record_video
 from vreid_infer import Embedder, Gallery
-from vreid_infer.ingest import video
+from vreid_infer.ingest import track_writer
 from vreid_infer.ingest.recording import Recording
 from vreid_infer.models.named import SMALL
 from vreid_infer.reports.drawing import draw_vehicle
@@ -133,7 +133,7 @@ def test_an_interrupted_run_resumes(index, monkeypatch, ending):
 
     with monkeypatch.context() as patch:
         patch.setattr(Recording, "frames", interrupted)
-        patch.setattr(video, "COMMIT_EVERY_SECONDS", 0 if ending == "kill" else 99)
+        patch.setattr(track_writer, "COMMIT_EVERY_SECONDS", 0 if ending == "kill" else 99)
         index("a.avi", "--threads", 1, status=130)
     done = len(stored())
     assert done > 80 and (committed[0] > 80) == (ending == "kill")

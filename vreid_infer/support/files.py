@@ -78,7 +78,7 @@ def atomic_folder(path: PathLike) -> Iterator[Path]:
     with _stand_in(Path(path).absolute()) as temporary:
         temporary.mkdir()
         yield temporary
-        for file in temporary.iterdir():
+        for file in filter(Path.is_file, temporary.rglob("*")):
             _flush(file)
 
 

@@ -176,7 +176,7 @@ def test_damage_gives_an_error_or_changes_nothing(path):
 
 def test_other_files_are_refused_and_left_alone(path, tmp_path):
     (tmp_path / "notes.txt").write_text("not a gallery\n" * 99)
-    for name, statement in ("other.db", "CREATE TABLE t (x)"), (path.name, "PRAGMA user_version = 2"):
+    for name, statement in ("other.db", "CREATE TABLE t (x)"), (path.name, "PRAGMA user_version = 3"):
         db = sqlite3.connect(tmp_path / name)
         db.execute(statement)
         db.close()

@@ -56,7 +56,8 @@ def layout_of(outputs: Outputs, size: Size, metadata: dict[str, str]) -> Layout 
         return None
     spare = MASK_WEIGHTS if is_segmenting else 0
     rows, columns = table.shape
-    if grid_cells(size, columns) is not None and rows > 4 + spare and _spans(table[0], size):
+    has_cells_in_columns = grid_cells(size, columns) is not None and rows > 4 + spare
+    if has_cells_in_columns and _spans(table[0], size) and _are_shares(table[4 : rows - spare]):
         return Layout("Ultralytics", LETTERBOXED, decoding.from_columns, rows - 4 - spare)
     if layout := _with_objectness(table, size):
         return layout

@@ -9,7 +9,7 @@ from vreid_infer.pixels.overlaps import BoxRows
 
 DETECTION_NOISE = 0.08
 ACCELERATION_NOISE = 0.2
-UNKNOWN_SPEED = 1.0
+UNKNOWN_SPEED = 3.0
 
 
 class Motion:

@@ -21,6 +21,7 @@ from vreid_infer.support.arrays import Indices, Pixels, Vectors
 from vreid_infer.support.checks import require_number
 
 DETECT_EVERY = 0.125  # seconds
+DETECTIONS_FOR_A_SPEED = 4
 MIN_SCORE = 0.1
 STARTING_SCORE = 0.15
 MAX_COVERED_TO_START = 0.5  # by a known vehicle, of which it would be a part
@@ -57,7 +58,7 @@ class Tracker:
             pixels and perhaps a score. Weak boxes help, down to a score of 0.1.
         device: "auto", "cpu", "cuda" or "cuda:N", for a detector's file and for the small model.
         threads: How many cores those use. By default, all.
-        detect_every: The fewest seconds between two runs of the detector. 0 runs it on every frame.
+        detect_every: The seconds between two runs of the detector, unless a vehicle has just appeared.
 
     Example:
         tracker = Tracker("yolox_nano.onnx")
@@ -115,7 +116,15 @@ class Tracker:
 
     def is_due(self, seconds: float) -> bool:
         """For this library's own use: whether a frame at this time is worth running the detector on."""
-        return not 0 <= seconds - self._observed_at < self.detect_every - 1e-6
+        if not 0 <= seconds - self._observed_at < self.detect_every - 1e-6:
+            return True
+        # Until its speed is known, a fast vehicle would be lost between two runs.
+        return any(
+            trail.detections < DETECTIONS_FOR_A_SPEED
+            and trail.best_score >= SURE_SCORE
+            and trail.motion.time == self._observed_at
+            for trail in self._trails
+        )
 
     def first_unreported_frame(self) -> float:
         """For this library's own use: the earliest frame that a track under way may yet report."""

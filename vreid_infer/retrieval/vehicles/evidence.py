@@ -17,7 +17,8 @@ from vreid_infer.support.arrays import Indices
 Values = NDArray[np.float64]
 
 USUAL_RIVALS_WEIGHT = 0.25
-PRIOR_RIVAL = 0.6  # stands in for rivals that a tiny gallery lacks
+MISSING_RIVAL = 0.1  # stands in for those that a tiny gallery lacks
+PRIOR_RIVAL = 0.6
 PRIOR_WEIGHT = 5  # items
 # Among vehicles that are all different, CHANCE_LINKS * exp(-bar / CHANCE_SCALE) links are made for each.
 CHANCE_LINKS = 0.6
@@ -52,7 +53,7 @@ def label_items(tree: Tree) -> Labels:
 
 
 def _evidence(tree: Tree, count: int) -> Values:
-    rivals = np.nan_to_num(_stretched(tree.rivals), nan=PRIOR_RIVAL).mean(1)
+    rivals = np.nan_to_num(_stretched(tree.rivals), nan=MISSING_RIVAL).mean(1)
     margins = _stretched(tree.cohesion) - rivals[count:]
     # The usual rivals are those of vehicles, not of sightings, whose nearest may be the same vehicle.
     rough = _chosen_nodes(tree, margins, BARS[:1])[:, 0]
