@@ -11,8 +11,19 @@ from pathlib import Path
 from benchmarks.options import Options
 from vreid_infer.reports.machine import describe_machine
 
-WITH_PEERS = "int8", "fastreid", "named", "tracker", "calls", "commands", "retinex", "gallery", "ranking"
-OTHERS = "endurance", "service", "limits", "training", "views", "ablation", "gpu"
+WITH_PEERS = (
+    "int8",
+    "fastreid",
+    "named",
+    "tracker",
+    "calls",
+    "commands",
+    "retinex",
+    "gallery",
+    "ranking",
+    "video",
+)
+OTHERS = "endurance", "service", "limits", "training", "views", "vehicles", "day", "ablation", "gpu"
 
 
 def hold_to_avx2(scratch: Path) -> None:
@@ -36,6 +47,7 @@ def main() -> None:
     parser.add_argument("--fastreid", type=Path, help="a checkout of FastReID")
     parser.add_argument("--video", type=Path, help="traffic from a fixed camera, for boxmot")
     parser.add_argument("--tracks", type=Path, help="one camera's folder from recipes.mine_tracks")
+    parser.add_argument("--clips", type=Path, help="a folder for each camera, with a day of its clips")
     parser.add_argument("--avx2", action="store_true", help="hide AVX-512 and VNNI from us and the peers")
     args, failed = parser.parse_intermixed_args(), []
     if unknown := set(args.names) - {*WITH_PEERS, *OTHERS}:
@@ -54,6 +66,7 @@ def main() -> None:
                 args.fastreid,
                 args.video,
                 args.tracks,
+                args.clips,
             )
             if args.avx2:
                 hold_to_avx2(Path(scratch))

@@ -22,6 +22,7 @@ class Options:
     fastreid: Path | None
     video: Path | None
     tracks: Path | None
+    clips: Path | None
 
     @cached_property
     def data(self) -> Dataset:

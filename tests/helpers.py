@@ -173,6 +173,8 @@ def street_detector(path, names="{0: 'car'}"):
     columns, rows = np.meshgrid(np.arange(400), np.arange(120))
     score = np.full(rows.shape, 0.9)
     constants = {
+        "road": np.array(115 / 255),
+        "noise": np.array(0.1),
         "halves": np.stack([columns < 200, columns >= 200])[None, :, None],
         "ramps": np.stack([400 - columns, 120 - rows, columns + 1, rows + 1, score, 0 * score]),
         "signs": np.array([-1, -1, 1, 1, 1, 1]),
@@ -180,7 +182,7 @@ def street_detector(path, names="{0: 'car'}"):
     }
     model = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["" : 17]>
-        street (float[1, 3, 120, 400] images) => (float[1, 2, 6] output0) <float road = {0.45}, float noise = {0.1}> {
+        street (float[1, 3, 120, 400] images) => (float[1, 2, 6] output0) {
             change = Sub(images, road)
             distance = Abs(change)
             largest = ReduceMax<axes = [1]>(distance)

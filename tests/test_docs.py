@@ -20,7 +20,15 @@ import pytest
 import torch
 
 from tests.export.importers.test_foreign_onnx import foreign
-from tests.helpers import TINY_FLAGS, fastreid_tensors, film, street, tiny_checkpoint, write_tracks
+from tests.helpers import (
+    TINY_FLAGS,
+    fastreid_tensors,
+    film,
+    street,
+    street_detector,
+    tiny_checkpoint,
+    write_tracks,
+)
 from vreid_infer.cli.entry import build_parser, main
 from vreid_infer.datasets.manifest import read_manifest
 from vreid_infer.export.convert import export
@@ -68,6 +76,7 @@ def prepared(tmp_path_factory):
     for name in "north", "south":
         film(root / name, (1, 2))
         (root / f"{name}.avi").rename(root / f"{name}.mp4")
+    street_detector(root / "yolox.onnx")
     export(tiny_checkpoint(root / "runs/mine/model.safetensors"), root / "mine.onnx")
     foreign(root / "osnet_ain_x1_0_vehicle_reid.onnx")
     torch.save({"model": fastreid_tensors(quiet=True)}, root / "veri_sbs_R50-ibn.pth")
@@ -101,7 +110,7 @@ def run(line, vreid):
     if program == "vreid" and "--ray" not in words:
         return vreid(*words)
     if "benchmarks" in words:  # the peers' sources are not part of the project
-        line = re.sub(r" --(torchreid|fastreid|tracks) \S+", "", shlex.join(words)).replace(
+        line = re.sub(r" --(torchreid|fastreid|tracks|clips) \S+", "", shlex.join(words)).replace(
             "traffic.mp4", "north.mp4"
         )
         words = [*shlex.split(line), "--quick"]

@@ -63,7 +63,7 @@ def test_tracking_a_folder_keeps_the_track_files_that_are_there(index, vreid):
 def test_a_sighting_knows_its_span_its_source_and_its_best_view(index, embedder):
     assert index("north.avi", "south.avi", *START).out.startswith("4 added")
     one = stored()["north.avi#1"]
-    assert (one.camera, one.source) == ("north", os.path.abspath("north.avi"))
+    assert (one.camera, one.source) == ("north", os.path.abspath("north.avi")) and one.is_still is False
     assert (one.start - EIGHT, one.end - EIGHT) == pytest.approx((0.6, 2.9))
     with Gallery("g") as gallery:
         again = embedder.embed_boxes(read_frame(one.source, one.frame / 10), one.box)
@@ -150,13 +150,13 @@ def test_cameras_and_starts_in_names(path, camera, start):
 
 @pytest.mark.parametrize("codec", ["mjpeg", "mpeg4", "libx264"])
 def test_any_moment_gives_the_frame_that_playing_gives(tmp_path, codec):
-    record_video(video := str(tmp_path / "a.mkv"), [n / 10 for n in range(300)], codec)
+    record_video(video := str(tmp_path / "a.mkv"), [n / 10 for n in range(40)], codec)
     recording = Recording(video)
     played = [frame.pixels()[:, :, ::-1] for frame in recording.frames(recording.contents.timeline)]
-    for number in 0, 1, 11, 12, 13, 249, 251, 299:
+    for number in range(40):
         assert np.array_equal(read_frame(video, number / 10 + 0.05), played[number])
-    with pytest.raises(ValueError, match="up to 30"):
-        read_frame(video, 31)
+    with pytest.raises(ValueError, match="up to 4"):
+        read_frame(video, 5)
 
 
 def test_the_ways_to_ask(index, vreid):

@@ -11,8 +11,8 @@ def test_ends_vectors_and_info():
     gallery = Gallery()
     gallery.add(2 * np.eye(3), list("abc"), ["north", "north", None], [10, 20, None], [90.3, None, None])
     assert gallery.sightings(["b", "a"]) == [
-        Sighting("b", "north", 20, 20, None, None, None, None),
-        Sighting("a", "north", 10, 90.3, None, None, None, None),
+        Sighting("b", "north", 20, 20, None, None, None, None, None),
+        Sighting("a", "north", 10, 90.3, None, None, None, None, None),
     ]
     assert gallery.vectors(list("cac")).tolist() == np.eye(3)[[2, 0, 2]].tolist()
     info = gallery.info()

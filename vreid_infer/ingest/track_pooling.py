@@ -14,7 +14,7 @@ from vreid_infer.ingest.tracks import Track
 from vreid_infer.pixels.boxes import crop_box
 from vreid_infer.pixels.decoding import ImageError
 from vreid_infer.pixels.images import load
-from vreid_infer.pixels.overlaps import BoxRows
+from vreid_infer.pixels.overlaps import BoxRows, stay_in_place
 from vreid_infer.retrieval.storage.detail_table import Details, box_of
 from vreid_infer.support.arrays import Pixels, Vectors
 
@@ -31,12 +31,11 @@ class PooledTrack:
     vector: Vectors  # the weighted sum of its crops' vectors
     shots: list[Shot]
 
-    def details(self) -> Details:
-        """What a gallery keeps of it beside its vector."""
+    def details(self, boxes: BoxRows) -> Details:
+        """What a gallery keeps of it beside its vector, given all its boxes."""
         best = self.shots[0]
-        return Details(
-            self.end, None, best.frame, box_of(best.box), [encoded(shot.crop) for shot in self.shots]
-        )
+        crops = [encoded(shot.crop) for shot in self.shots]
+        return Details(self.end, None, best.frame, box_of(best.box), stay_in_place(boxes), crops)
 
 
 def evenly_spread(track: Track) -> Track:

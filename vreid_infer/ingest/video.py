@@ -49,8 +49,8 @@ def index_footage(
             if writer.needs(number, digests[number], footage.timeline.seconds_at(track.frames[-1]))
         }
         for pooled in pool_tracks(embedder, frames(), dict(unseen)) if unseen else ():
-            del unseen[pooled.track]
-            writer.write(pooled.track, digests[pooled.track], pooled.start, pooled.details(), pooled.vector)
+            details = pooled.details(unseen.pop(pooled.track).boxes)
+            writer.write(pooled.track, digests[pooled.track], pooled.start, details, pooled.vector)
 
     if unseen and len(unseen) == len(footage.tracks):
         raise InputError(f"{footage.tracks_file}: none of its boxes lies inside the frames of {footage.path}")

@@ -26,3 +26,8 @@ def overlaps(first: BoxRows, second: BoxRows) -> BoxRows:
 def clipped(boxes: BoxRows, width: int, height: int) -> BoxRows:
     """The (N, 4) parts of boxes that lie within a frame."""
     return boxes[:, :4].clip(0, (width, height, width, height))
+
+
+def stay_in_place(boxes: BoxRows) -> bool:
+    """Whether each of one or more boxes is at least half the same as the first."""
+    return bool(overlaps(boxes[:1], boxes).min() >= 0.5)

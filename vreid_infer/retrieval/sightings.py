@@ -23,6 +23,7 @@ class Sighting:
         source: The image or video that it was indexed from.
         frame: The number, from 0, of the frame with its best view.
         box: Its corners x1, y1, x2, y2 in that frame.
+        is_still: Whether it stayed in one place throughout.
     """
 
     key: str
@@ -33,6 +34,7 @@ class Sighting:
     source: str | None
     frame: int | None
     box: Box | None
+    is_still: bool | None
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,17 @@ def sighting_of(item: Item, details: Details) -> Sighting:
     """The public form of what is stored."""
     end = item.time if details.end is None else details.end
     source = source_of(item.key, item.stamp)
-    return Sighting(item.key, item.camera, item.time, end, details.name, source, details.frame, details.box)
+    return Sighting(
+        item.key,
+        item.camera,
+        item.time,
+        end,
+        details.name,
+        source,
+        details.frame,
+        details.box,
+        details.is_still,
+    )
 
 
 def info_of(db: Db) -> GalleryInfo:

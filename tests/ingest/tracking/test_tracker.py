@@ -111,6 +111,7 @@ def test_a_parked_car_is_one_sighting_that_grows_in_flat_memory(embedder, monkey
     tracemalloc.stop()
     (parked,) = gallery.sightings("gate@1000.000#1")
     assert (parked.start, parked.end, parked.box, len(gallery)) == (1000, 1600, (10, 5, 70, 45), 16)
+    assert [one.key for one in gallery.sightings() if one.is_still] == [parked.key]
     assert frames[:3] == [(0, 50), (51, 100), (101, 150)] and held[1] - held[0] < 50_000
     assert (embedder.embed(gallery.crops(parked.key)) @ gallery.vectors(parked.key).T).min() > 0.99
 

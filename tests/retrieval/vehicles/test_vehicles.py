@@ -10,7 +10,10 @@ from benchmarks.identity import pairwise_f1
 from tests.helpers import clustered, needs_download
 from tests.reports.test_page import Page
 from vreid_infer import Embedder, Gallery, Visit, find_vehicles, read_dataset
+from vreid_infer.retrieval.storage.detail_table import Details
+from vreid_infer.retrieval.storage.item_table import Item
 from vreid_infer.retrieval.vehicles import grouping, neighbours
+from vreid_infer.support.arrays import unit_rows
 
 
 def filled(vectors, *labels, **more):
@@ -85,6 +88,28 @@ def test_visits_and_dwell():
     assert groups(gallery, cameras="a", since=40, until=540) == [[1, 2, 4]]
     with pytest.raises(ValueError, match="got 'c'"):
         find_vehicles(gallery, travel={("a", "c"): 5})
+
+
+def test_a_parked_car_stays_one_vehicle_through_a_days_clips_and_light():
+    rng = np.random.default_rng(0)
+    drifting = np.linalg.qr(rng.normal(size=(64, 2)))[0] @ [
+        np.cos(turn := np.linspace(0, 3, 48)),
+        np.sin(turn),
+    ]
+    vectors = unit_rows(np.vstack([drifting.T, drifting.T[-1:], rng.normal(size=(40, 64))]), "test")
+    starts = [*range(0, 48 * 600, 600), 48 * 600, *range(40)]
+    boxes = [(10, 10, 50, 40)] * 48 + [(200, 10, 240, 40)] * 41
+    gallery = filled(vectors[-1:])
+    with gallery.records(write=True) as records:
+        records.add(
+            vectors,
+            [Item(f"{row + 1}", "yard", start, None) for row, start in enumerate(starts)],
+            details=[
+                Details(start + 599, None, 0, box, True) for start, box in zip(starts, boxes, strict=True)
+            ],
+        )
+    parked = find_vehicles(gallery, cameras="yard")[0]
+    assert parked.visits == [Visit("yard", 0, 48 * 600 - 1)] and len(parked.sightings) == 48
 
 
 def test_names_are_taken_as_they_are():

@@ -38,4 +38,5 @@ def add_tracks(gallery: Gallery, embedder: Embedder, tracks: Iterable[Track], ca
 
 def details_of(track: Track) -> Details:
     """What a gallery keeps of a track beside its vector. The end is on the track's own clock."""
-    return Details(track.end, None, track.best_frame, box_of(track.best_box), list(map(encoded, track.crops)))
+    crops = list(map(encoded, track.crops))
+    return Details(track.end, None, track.best_frame, box_of(track.best_box), track.is_still, crops)

@@ -8,7 +8,7 @@ import numpy as np
 
 from vreid_infer.ingest.tracking.motion import Motion
 from vreid_infer.ingest.tracking.shots import Shot, with_shot
-from vreid_infer.pixels.overlaps import BoxRows
+from vreid_infer.pixels.overlaps import BoxRows, stay_in_place
 from vreid_infer.support.arrays import Indices, Pixels, Vectors
 
 SURE_SCORE = 0.45
@@ -32,6 +32,7 @@ class Track:
         crops: Its best and most different views, the best first: up to four RGB arrays.
         best_frame: The frame of the first crop.
         best_box: That crop's corners.
+        is_still: Whether it has stayed in one place so far.
     """
 
     id: int
@@ -43,6 +44,7 @@ class Track:
     crops: list[Pixels]
     best_frame: int
     best_box: BoxRows
+    is_still: bool
 
 
 class _Step(NamedTuple):
@@ -62,6 +64,8 @@ class Trail:
         self.look: Vectors = shot.look
         self.shots: list[Shot] = []
         self._steps: deque[_Step] = deque()
+        self._first_box = shot.box
+        self._is_still = True
         self._start: float | None = None  # set by the first report
         self._record(shot, score, time)
 
@@ -97,10 +101,20 @@ class Trail:
         frames = np.arange(known_frames[0] + (not is_first), known_frames[-1] + 1)
         table = np.column_stack([np.interp(frames, known_frames, column) for column in np.transpose(rows)])
         self._steps = deque([self._steps[-1]])  # to interpolate from
+        self._is_still &= stay_in_place(np.vstack([self._first_box, table[:, :4]]))
         best = self.shots[0]
         crops = [shot.crop for shot in self.shots]
         return Track(
-            self.id, self._start, times[-1], frames, table[:, :4], table[:, 4], crops, best.frame, best.box
+            self.id,
+            self._start,
+            times[-1],
+            frames,
+            table[:, :4],
+            table[:, 4],
+            crops,
+            best.frame,
+            best.box,
+            self._is_still,
         )
 
     def _record(self, shot: Shot, score: float, time: float) -> None:

@@ -9,8 +9,8 @@ from vreid_infer.retrieval.storage.item_table import IN_LIST, Item
 from vreid_infer.retrieval.storage.schema import Db, is_current
 
 Box = tuple[float, float, float, float]
-_JOINED = "SELECT key, camera, time, stamp, end, name, frame, box FROM items LEFT JOIN sightings USING (id)"
-_WITHOUT = "SELECT key, camera, time, stamp, NULL, NULL, NULL, NULL FROM items"
+_JOINED = "end, name, frame, box, is_still FROM items LEFT JOIN sightings USING (id)"
+_WITHOUT = "NULL, NULL, NULL, NULL, NULL FROM items"
 
 
 class Details(NamedTuple):
@@ -20,6 +20,7 @@ class Details(NamedTuple):
     name: str | None = None
     frame: int | None = None  # the best one, from 0
     box: Box | None = None  # in that frame
+    is_still: bool | None = None  # whether it never left its place
     crops: Sequence[bytes] = ()  # encoded, the best first
 
 
@@ -31,14 +32,13 @@ def box_of(corners: Iterable[float]) -> Box:
 
 def insert_details(db: Db, first_id: int, items: Sequence[Item], details: Sequence[Details]) -> None:
     """Store the details of items that have consecutive ids."""
-    for item_id, (item, (end, name, frame, box, crops)) in enumerate(
-        zip(items, details, strict=True), first_id
-    ):
+    for item_id, (item, one) in enumerate(zip(items, details, strict=True), first_id):
+        end, name, frame, box, is_still, crops = one
         if (end, name, frame) != (None, None, None):
             duration = None if end is None or item.time is None else end - item.time
-            row = item_id, end, duration, name, frame, box and json.dumps(box)
-            db.execute("INSERT INTO sightings VALUES (?, ?, ?, ?, ?, ?)", row)
-        db.executemany("INSERT INTO crops VALUES (?, ?, ?)", ((item_id, *one) for one in enumerate(crops)))
+            row = item_id, end, duration, name, frame, box and json.dumps(box), is_still
+            db.execute("INSERT INTO sightings VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        db.executemany("INSERT INTO crops VALUES (?, ?, ?)", ((item_id, *crop) for crop in enumerate(crops)))
 
 
 def set_name(db: Db, item_id: int, name: str) -> None:
@@ -62,10 +62,11 @@ def names_at(db: Db, ids: Sequence[int]) -> dict[int, str]:
 
 def described(db: Db, key: str | None = None) -> Iterator[tuple[Item, Details]]:
     """Every item with its details but for the crops, oldest first; or only the one with this key."""
-    query = _JOINED if is_current(db) else _WITHOUT
+    query = f"SELECT key, camera, time, stamp, {_JOINED if is_current(db) else _WITHOUT}"
     rows = db.execute(f"{query} ORDER BY id") if key is None else db.execute(f"{query} WHERE key = ?", (key,))
-    for *labels, end, name, frame, box in rows:
-        yield Item(*labels), Details(end, name, frame, box and _parsed_box(box))
+    for *labels, end, name, frame, box, is_still in rows:
+        still = None if is_still is None else bool(is_still)
+        yield Item(*labels), Details(end, name, frame, box and _parsed_box(box), still)
 
 
 def crops_of(db: Db, key: str) -> list[bytes]:

@@ -21,7 +21,7 @@ BY_CAMERA = "CREATE INDEX IF NOT EXISTS items_by_camera ON items (camera) WHERE 
 BY_STAMP = "CREATE INDEX IF NOT EXISTS items_by_stamp ON items (stamp) WHERE stamp IS NOT NULL"
 ADDED_IN_FORMAT_2 = (
     "CREATE TABLE sightings (id INTEGER PRIMARY KEY, end REAL, duration REAL, name TEXT, frame INTEGER,"
-    " box TEXT)",
+    " box TEXT, is_still INTEGER)",
     "CREATE INDEX sightings_by_end ON sightings (end)",
     "CREATE INDEX sightings_by_duration ON sightings (duration)",
     "CREATE INDEX sightings_by_name ON sightings (name) WHERE name IS NOT NULL",

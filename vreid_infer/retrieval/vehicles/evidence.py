@@ -23,7 +23,9 @@ PRIOR_WEIGHT = 5  # items
 # Among vehicles that are all different, CHANCE_LINKS * exp(-bar / CHANCE_SCALE) links are made for each.
 CHANCE_LINKS = 0.6
 CHANCE_SCALE = 0.18
-BARS = np.geomspace(0.15, 1.5, 25)
+BARS = np.geomspace(0.15, 1.0, 22)
+HIGHEST_LIKELY_BAR = 0.7
+MAX_EVIDENCE = 1.2  # or two copies of one picture would outweigh the vehicle that they are part of
 LIKELY_ODDS = 2  # a link is made where links are this many times as common as chance makes them
 SURE_ODDS = 10
 
@@ -47,7 +49,7 @@ def label_items(tree: Tree) -> Labels:
     # Chance links only vehicles that were seen once, and the share that it leaves alone counts them.
     alone = count - tree.sizes @ chosen
     seen_once = min(count, float((alone / (1 - 2 * by_chance)).min()))
-    likely = int(np.argmax(links - LIKELY_ODDS * seen_once * by_chance))
+    likely = int(np.argmax((links - LIKELY_ODDS * seen_once * by_chance)[BARS <= HIGHEST_LIKELY_BAR]))
     sure = likely + int(np.argmax((links - SURE_ODDS * seen_once * by_chance)[likely:]))
     return Labels(*(_top_nodes(tree, chosen[:, bar])[:count] for bar in (0, likely, sure)))
 
@@ -65,7 +67,7 @@ def _evidence(tree: Tree, count: int) -> Values:
 def _chosen_nodes(tree: Tree, evidence: Values, bars: Values) -> NDArray[np.bool_]:
     """For M joins and B bars, (M, B) marks of the separate groups that give the most evidence above a bar."""
     count = len(tree.rivals) - len(tree.sizes)
-    own = (evidence[:, None] - bars) * tree.sizes[:, None]
+    own = (evidence.clip(max=MAX_EVIDENCE)[:, None] - bars) * tree.sizes[:, None]
     best = np.zeros((len(tree.rivals), len(bars)))
     children = tree.children.tolist()
     for join, (first, second) in enumerate(children):

@@ -15,9 +15,10 @@ from vreid_infer.retrieval.storage import block_table, detail_table, item_table
 from vreid_infer.retrieval.storage.item_table import Item
 from vreid_infer.retrieval.vehicles.evidence import Labels, label_items
 from vreid_infer.retrieval.vehicles.neighbours import centre_by_camera, neighbours_of
+from vreid_infer.retrieval.vehicles.parking import parked_together
 from vreid_infer.retrieval.vehicles.presence import NO_CAMERA, Presence
 from vreid_infer.retrieval.vehicles.tree import build_tree
-from vreid_infer.support.arrays import Vectors
+from vreid_infer.support.arrays import Vectors, unit_rows
 from vreid_infer.support.checks import require_number
 from vreid_infer.support.errors import InputError
 
@@ -78,14 +79,25 @@ def label_sightings(seen: Seen, threads: int) -> Labels:
     numbers: dict[str, int] = {}
     by_name = [numbers.setdefault(one.name, -1 - len(numbers)) if one.name else 0 for one in seen.sightings]
     result = Labels(*(np.array(by_name, np.int64) for _ in Labels._fields))
-    unnamed = np.flatnonzero(result.likely == 0)
-    if len(unnamed):
-        units = seen.units[unnamed]
-        presence = seen.presence.of(unnamed)
-        centre_by_camera(units, presence.cameras)
-        tree = build_tree(units, neighbours_of(units, threads), presence.can_join)
-        for all_labels, found in zip(result, label_items(tree), strict=True):
-            all_labels[unnamed] = found
+    parts = [rows for rows in parked_together(seen.sightings, seen.units) if not by_name[rows[0]]]
+    if not parts:
+        return result
+
+    def rows_of(places: Iterable[int]) -> list[int]:
+        return [row for place in places for row in parts[place]]
+
+    def can_join(first: list[int], second: list[int]) -> bool:
+        return seen.presence.can_join(rows_of(first), rows_of(second))
+
+    firsts = [rows[0] for rows in parts]
+    units = seen.units[firsts]
+    for place, rows in enumerate(parts):
+        if len(rows) > 1:
+            units[place] = unit_rows(seen.units[rows].sum(0), "a parked vehicle's vector")[0]
+    centre_by_camera(units, seen.presence.cameras[firsts])
+    tree = build_tree(units, neighbours_of(units, threads), can_join)
+    for all_labels, found in zip(result, label_items(tree), strict=True):
+        all_labels[rows_of(range(len(parts)))] = np.repeat(found, list(map(len, parts)))
     return result
 
 

@@ -1,0 +1,85 @@
+"""A day of clips from each of several cameras: memory while indexing, then the gallery's commands."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.commands import VREID, launch
+from benchmarks.options import Options
+from benchmarks.timing import THREADS
+from benchmarks.vehicles import false_matches, print_rates
+from vreid_infer import Embedder, Gallery, Tracker, index_videos
+from vreid_infer.ingest.clip_names import find_videos
+from vreid_infer.retrieval.storage.settings import write_setting
+
+QUARTERS = 4
+DRAWS = 4
+
+
+def resident_mib() -> float:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * 4096 / 2**20
+
+
+def index_cameras(clips: Path, detector: Path, gallery: Gallery) -> None:
+    embedder, tracker = Embedder(None, "cpu", THREADS), Tracker(detector, "cpu", THREADS)
+    for camera in sorted(clips.iterdir()):
+        videos, start, held, skipped = find_videos(camera), time.perf_counter(), [], 0
+        for quarter in np.array_split(videos, QUARTERS):
+            skipped += len(index_videos(gallery, embedder, quarter, tracker).unreadable)
+            held.append(f"{resident_mib():.0f}")
+        print(
+            f"{camera.name}: {len(videos)} clips, {skipped} unreadable, in {time.perf_counter() - start:.0f} s; "
+            f"MiB after each quarter: {', '.join(held)}; {len(gallery):,} sightings so far",
+            flush=True,
+        )
+
+
+def unseen_traffic(gallery: Gallery, rng: np.random.Generator) -> list[list[float]]:
+    """The moving vehicles of half of the hours are taken to be absent from the other half."""
+    sightings = gallery.sightings()
+    hours = np.array([one.start // 3600 for one in sightings])
+    is_known = np.isin(hours, rng.permutation(np.unique(hours))[: len(set(hours)) // 2])
+    known = Gallery()
+    with gallery.records() as source, known.records(write=True) as target:
+        keys = [one.key for one, is_kept in zip(sightings, is_known, strict=True) if is_kept]
+        known_details = [source.details(key)._replace(crops=()) for key in keys]
+        write_setting(target.db, "dim", source.settings.dim)
+        target.add(source.vectors(keys), list(map(source.get, keys)), details=known_details)
+    absent = [
+        one for one, is_kept in zip(sightings, is_known, strict=True) if not is_kept and not one.is_still
+    ]
+    return false_matches(
+        known, gallery.vectors(one.key for one in absent), np.array([one.camera for one in absent])
+    )
+
+
+def run(options: Options) -> None:
+    if not options.clips:
+        return print("skipped: pass --clips")
+    detector = options.source.absolute().parent / "detectors/yolox_nano.onnx"
+    path = options.runs.absolute() / "day.gallery"
+    with Gallery(path) as gallery:
+        index_cameras(options.clips, detector, gallery)
+        rng = np.random.default_rng(0)
+        print_rates([unseen_traffic(gallery, rng) for _ in range(DRAWS)])
+        info, key = gallery.info(), gallery.items()[0].key
+    print(f"{info.items:,} sightings in {info.bytes / 1e6:.0f} MB")
+
+    clips = options.clips.absolute()
+    noon = time.strftime("%Y-%m-%dT%H:%M", time.localtime((info.first + info.last) / 2))
+    for command in (
+        ["gallery", "backup", path, "-o", "g"],
+        ["gallery", "info", "g"],
+        ["index", clips, "--detector", detector, "-o", "g"],
+        ["search", "--key", key, "--gallery", "g"],
+        ["vehicles", "g", "--csv", "v.csv", "--html", "v.html"],
+        ["calibrate", "--gallery", "g"],
+        ["gallery", "export", "g", "-o", "export"],
+        ["gallery", "upgrade", "g", "-o", "new", "--model", "small", "--threads", THREADS],
+        ["gallery", "move", "g", clips, "export"],
+        ["gallery", "expire", "g", "--before", noon],
+    ):
+        seconds, peak = launch(VREID, *command, folder=options.scratch)
+        name = " ".join(command[: 1 + (command[0] == "gallery")])
+        print(f"  vreid {name:20} {seconds:7.2f} s {peak / 2**20:6.0f} MiB", flush=True)
