@@ -28,8 +28,9 @@ def index_cameras(clips: Path, detector: Path, gallery: Gallery) -> None:
         for quarter in np.array_split(videos, QUARTERS):
             skipped += len(index_videos(gallery, embedder, quarter, tracker).unreadable)
             held.append(f"{resident_mib():.0f}")
+        seconds = time.perf_counter() - start
         print(
-            f"{camera.name}: {len(videos)} clips, {skipped} unreadable, in {time.perf_counter() - start:.0f} s; "
+            f"{camera.name}: {len(videos)} clips, {skipped} unreadable, in {seconds:.0f} s; "
             f"MiB after each quarter: {', '.join(held)}; {len(gallery):,} sightings so far",
             flush=True,
         )

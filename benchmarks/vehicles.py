@@ -98,9 +98,8 @@ def at_scale(count: int, each: int, options: Options) -> None:
         seconds, peak = launch(TO_FILE + VREID, *command, "--threads", THREADS, folder=options.scratch)
         print(f"  vreid {command[0]:12} {seconds:6.1f} s {peak / 1e9:5.2f} GB", flush=True)
     found = json.loads((options.scratch / "out").read_text())
-    print(
-        f"  F1 {pairwise_f1([[ids[int(one['key'])] for one in vehicle['sightings']] for vehicle in found]):.3f}"
-    )
+    groups = [[ids[int(one["key"])] for one in vehicle["sightings"]] for vehicle in found]
+    print(f"  F1 {pairwise_f1(groups):.3f}")
 
 
 def run(options: Options) -> None:

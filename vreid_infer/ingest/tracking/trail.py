@@ -11,8 +11,10 @@ from vreid_infer.ingest.tracking.shots import Shot, with_shot
 from vreid_infer.pixels.overlaps import BoxRows, stay_in_place
 from vreid_infer.support.arrays import Indices, Pixels, Vectors
 
-SURE_SCORE = 0.45
+SURE_SCORE = 0.4
 MIN_DETECTIONS = 2
+SURE_SCORE_IF_MOVING = 0.25  # what a detector mistakes for a vehicle mostly stands still
+MIN_DETECTIONS_IF_MOVING = 5
 KEPT_WHILE_UNSURE = 100  # detections; a road sign may score low for ever
 
 
@@ -72,7 +74,10 @@ class Trail:
     @property
     def is_sure(self) -> bool:
         """Whether the detections are enough for a vehicle."""
-        return self.detections >= MIN_DETECTIONS and self.best_score >= SURE_SCORE
+        if self.best_score >= SURE_SCORE:
+            return self.detections >= MIN_DETECTIONS
+        has_travelled = not self._is_still and self.detections >= MIN_DETECTIONS_IF_MOVING
+        return has_travelled and self.best_score >= SURE_SCORE_IF_MOVING
 
     @property
     def unreported_from(self) -> tuple[int, float]:
@@ -82,6 +87,10 @@ class Trail:
     def extend(self, shot: Shot, score: float, time: float) -> None:
         """Take in a later detection."""
         self.motion.correct(shot.box, time)
+        # By the filtered box, since one wrong detection is no journey.
+        self._is_still = self._is_still and stay_in_place(
+            np.array([self._first_box, self.motion.box_at(time)])
+        )
         self._record(shot, score, time)
         if not self.id and len(self._steps) > KEPT_WHILE_UNSURE:
             self._steps.popleft()
@@ -101,7 +110,6 @@ class Trail:
         frames = np.arange(known_frames[0] + (not is_first), known_frames[-1] + 1)
         table = np.column_stack([np.interp(frames, known_frames, column) for column in np.transpose(rows)])
         self._steps = deque([self._steps[-1]])  # to interpolate from
-        self._is_still &= stay_in_place(np.vstack([self._first_box, table[:, :4]]))
         best = self.shots[0]
         crops = [shot.crop for shot in self.shots]
         return Track(
