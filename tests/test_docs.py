@@ -16,6 +16,7 @@ from importlib import metadata
 from pathlib import Path
 
 import cv2
+import numpy as np
 import pytest
 import torch
 
@@ -29,6 +30,7 @@ from tests.helpers import (
     tiny_checkpoint,
     write_tracks,
 )
+from vreid_infer import Embedder, Gallery
 from vreid_infer.cli.entry import build_parser, main
 from vreid_infer.datasets.manifest import read_manifest
 from vreid_infer.export.convert import export
@@ -81,6 +83,11 @@ def prepared(tmp_path_factory):
     foreign(root / "osnet_ain_x1_0_vehicle_reid.onnx")
     torch.save({"model": fastreid_tensors(quiet=True)}, root / "veri_sbs_R50-ibn.pth")
     assert not main(["index", str(root / "north"), "-o", str(root / "cars.gallery")])
+    cv2.imwrite(str(root / "street.png"), street({1: 10, 2: 250})[0])
+    with Gallery(root / "traffic.gallery", Embedder().info) as gallery:
+        keys, starts = [f"/old/north.mp4#{n}" for n in range(60)], 1_777_700_000 + 100 * np.arange(60)
+        vectors = np.random.default_rng(0).normal(size=(60, 512))
+        gallery.add(vectors, keys, ["north", "south"] * 30, starts, starts + 5)
     return root
 
 
@@ -92,10 +99,11 @@ def folder(prepared, tmp_path, monkeypatch):
 
 
 def run(line, vreid):
-    program, *words = shlex.split(line, comments=True)
+    program, *words = shlex.split(line.partition(" # ")[0])
     if program in ("pip", "pytest"):
         return check_install(line)
-    if program == "vreid" and len(words) == 1 and words[0] not in ("demo", "doctor", "bench"):
+    is_name_alone = len(words) == 1 + (words[0] == "gallery" and len(words) > 1)
+    if program == "vreid" and is_name_alone and words[0] not in ("demo", "doctor", "bench"):
         words.append("--help")  # a command's name in a sentence
     if program == "python" and words[1].startswith("recipes."):  # they need hours, and their own data
         words.append("--help")
@@ -148,7 +156,10 @@ def test_python(code, folder):
 
 
 def test_the_json_and_csv_examples(folder, vreid):
-    ((shown,),), (table,) = map(json.loads, blocks("json")), blocks("csv")
+    ((vehicle,), (shown,)), (table,) = map(json.loads, blocks("json")), blocks("csv")
+    found = json.loads(vreid("vehicles", "traffic.gallery", "--json").out)[0]
+    assert found.keys() == vehicle.keys()
+    assert all(found[part][0].keys() == vehicle[part][0].keys() for part in ("visits", "sightings"))
     (real,) = json.loads(vreid("search", "a.jpg", "--gallery", "cars.gallery", "--json").out)
     assert (real.keys(), real["matches"][0].keys()) == (shown.keys(), shown["matches"][0].keys())
     Path("list.csv").write_text(table)

@@ -3,6 +3,8 @@
 import ast
 import inspect
 import re
+import subprocess
+import sys
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -45,6 +47,12 @@ def test_the_layers_take_nothing_public_from_the_root():
         if isinstance(node, ast.ImportFrom) and node.module == "vreid_infer":
             taken |= {alias.name for alias in node.names}
     assert taken == {"_native", "__version__"}
+
+
+def test_those_who_only_embed_load_no_video_code():
+    script = "import sys, vreid_infer, vreid_infer.cli; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"av", "scipy.optimize", "jinja2", "vreid_infer.ingest.tracking"} & set(loaded)
 
 
 def test_errors_on_purpose_have_our_types():
@@ -120,6 +128,14 @@ def test_read_dataset_is_public(vehicles):
         vreid_infer.read_dataset,
         vreid_infer.rerank,
         vreid_infer.retinex,
+        vreid_infer.Gallery.backup,
+        vreid_infer.Gallery.expire,
+        vreid_infer.Gallery.move,
+        vreid_infer.Detector.__call__,
+        vreid_infer.Tracker.update,
+        vreid_infer.GalleryInfo,
+        vreid_infer.Sighting,
+        *(getattr(vreid_infer, name) for name in vreid_infer._ON_FIRST_USE),
         adapt,
         bench,
         embed_on_ray,

@@ -12,8 +12,16 @@ import pytest
 import torch
 
 from tests.backends.test_gpu_backends import check_that_replays_leave_the_host_alone
-from tests.helpers import TINY_FLAGS, clustered, cosines, hard_homographies, needs_download
-from vreid_infer import Embedder, Gallery, ModelInfo
+from tests.helpers import (
+    TINY_FLAGS,
+    clustered,
+    cosines,
+    hard_homographies,
+    needs_download,
+    street,
+    street_detector,
+)
+from vreid_infer import Detector, Embedder, Gallery, ModelInfo
 from vreid_infer.backends.cuda import driver, kernels
 from vreid_infer.backends.cuda.frames import device_image
 from vreid_infer.backends.cuda.plugin import plugin_path
@@ -169,6 +177,14 @@ def test_training(vehicles, tmp_path, architecture):
     flags = [*TINY_FLAGS, "--device", "cuda", "--model", architecture, "--recipe", "modern", "--epochs", "3"]
     assert main(["train", str(vehicles), *flags, "--out", str(tmp_path)]) == 0
     assert Embedder(tmp_path / "model.safetensors", "cpu").info.provenance["steps"] == 3
+
+
+def test_a_detector_on_the_gpu(tmp_path):
+    require_cuda_provider()
+    file, (frame, _) = street_detector(tmp_path / "d.onnx"), street({1: 10, 2: 250})
+    on_host = Detector(file, "cpu")(frame)
+    assert len(on_host) == 2
+    np.testing.assert_allclose(Detector(file, "cuda")(frame), on_host, atol=0.01)
 
 
 def test_a_gallery_scans_on_the_gpu(tmp_path):
