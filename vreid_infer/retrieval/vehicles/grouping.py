@@ -16,7 +16,7 @@ from vreid_infer.retrieval.storage.item_table import Item
 from vreid_infer.retrieval.vehicles.evidence import Labels, label_items
 from vreid_infer.retrieval.vehicles.neighbours import centre_by_camera, neighbours_of
 from vreid_infer.retrieval.vehicles.parking import parked_together
-from vreid_infer.retrieval.vehicles.presence import NO_CAMERA, Presence
+from vreid_infer.retrieval.vehicles.presence import NO_CAMERA, Conflicts, Presence
 from vreid_infer.retrieval.vehicles.tree import build_tree
 from vreid_infer.support.arrays import Vectors, unit_rows
 from vreid_infer.support.checks import require_number
@@ -32,6 +32,7 @@ class Seen(NamedTuple):
     sightings: list[Sighting]
     units: Vectors  # (N, D)
     presence: Presence
+    conflicts: Conflicts
 
 
 def read_seen(
@@ -69,9 +70,8 @@ def read_seen(
         cameras=np.array([known.get(one.camera or "", NO_CAMERA) for one in sightings], np.int64),
         starts=np.where(is_timed, np.array([one.start for one in sightings], float), np.nan),
         ends=np.where(is_timed, np.array([one.end for one in sightings], float), np.nan),
-        travel=_by_numbers(travel or {}, known),
     )
-    return Seen(sightings, units, presence)
+    return Seen(sightings, units, presence, Conflicts(presence, _by_numbers(travel or {}, known)))
 
 
 def label_sightings(seen: Seen, threads: int) -> Labels:
@@ -87,7 +87,7 @@ def label_sightings(seen: Seen, threads: int) -> Labels:
         return [row for place in places for row in parts[place]]
 
     def can_join(first: list[int], second: list[int]) -> bool:
-        return seen.presence.can_join(rows_of(first), rows_of(second))
+        return seen.conflicts.can_join(rows_of(first), rows_of(second))
 
     firsts = [rows[0] for rows in parts]
     units = seen.units[firsts]

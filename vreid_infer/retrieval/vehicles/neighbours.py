@@ -11,7 +11,8 @@ SAMPLE = 2000
 REPEAT_COSINE = 0.6  # above it, sightings share their weight in a mean, as those of a parked car must
 PRIOR_SIGHTINGS = 3  # a mean of this many is trusted by half
 PROJECT_FROM = 20_000  # items
-PROJECTED_DIM = 192
+PROJECTED_DIM = 128
+SHORTLIST = 24  # found in those dimensions, and scored in all
 ROWS_AT_ONCE = 8192
 
 
@@ -34,7 +35,7 @@ def neighbours_of(units: Vectors, threads: int) -> Indices:
     sample = units[:: count // (4 * SAMPLE)]
     _, directions = np.linalg.eigh(sample.T @ sample)
     projected = unit_rows(units @ directions[:, -PROJECTED_DIM:] + 1e-9, "the projected vectors")
-    rough = nearest_rows(projected, projected, 2 * NEIGHBOURS, threads).ids
+    rough = nearest_rows(projected, projected, SHORTLIST, threads).ids
     owners = np.repeat(np.arange(count), rough.shape[1])
     cosines = _native.pair_dots(units, owners, units, rough.ravel(), threads).reshape(rough.shape)
     return np.take_along_axis(rough, np.argsort(-cosines, 1)[:, : NEIGHBOURS + 1], 1)

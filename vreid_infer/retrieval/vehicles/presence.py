@@ -1,8 +1,7 @@
 """Where and when each sighting was, and so which ones cannot be the same vehicle."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,40 +9,41 @@ from numpy.typing import NDArray
 from vreid_infer.support.arrays import Indices
 
 NO_CAMERA = -1
+PAIRS_AT_ONCE = 2**20
 
 
-@dataclass(frozen=True)
-class Presence:
+class Presence(NamedTuple):
     """The places and times of N sightings. A time is NaN if it is unknown, or is only a file's date."""
 
-    cameras: Indices  # (N,) numbers from 0, or NO_CAMERA
+    cameras: Indices  # (N,) numbers, or NO_CAMERA
     starts: NDArray[np.float64]
     ends: NDArray[np.float64]
-    travel: Mapping[tuple[int, int], float]  # the fewest seconds from one camera to another
 
-    def of(self, rows: Indices) -> "Presence":
-        """The same for some of the sightings."""
-        return Presence(self.cameras[rows], self.starts[rows], self.ends[rows], self.travel)
+
+class Conflicts:
+    """`travel` has the fewest seconds from one camera's number to another's."""
+
+    def __init__(self, presence: Presence, travel: Mapping[tuple[int, int], float]) -> None:
+        self._presence = presence
+        self._is_placed = (presence.cameras != NO_CAMERA) & ~np.isnan(presence.starts)
+        # Each camera that has a travel time gets a row and a column. The others share the first.
+        slots = {camera: slot for slot, camera in enumerate({one for pair in travel for one in pair}, 1)}
+        self._slots = np.array([slots.get(camera, 0) for camera in presence.cameras.tolist()], np.int64)
+        self._travel = np.full((len(slots) + 1,) * 2, -np.inf)
+        for (origin, goal), seconds in travel.items():
+            self._travel[slots[origin], slots[goal]] = seconds
 
     def can_join(self, first: list[int], second: list[int]) -> bool:
-        """Whether no sighting of one group rules out any of the other."""
-        ours, theirs = np.array(first), np.array(second)
-        ours = ours[~np.isnan(self.starts[ours]) & (self.cameras[ours] != NO_CAMERA)]
-        for camera in set(self.cameras[ours].tolist()):
-            here = ours[self.cameras[ours] == camera]
-            others = self.cameras[theirs].tolist()
-            to_there = np.array([self._seconds_between(camera, other) for other in others])
-            from_there = np.array([self._seconds_between(other, camera) for other in others])
-            # Each of theirs bars a span of time here. Does one of ours reach into it?
-            barred_from = self.starts[theirs] - to_there
-            barred_until = self.ends[theirs] + from_there
-            here = here[np.argsort(self.starts[here])]
-            latest_ends = np.append(-math.inf, np.maximum.accumulate(self.ends[here]))
-            begun = np.searchsorted(self.starts[here], barred_until, "right")
-            if (latest_ends[begun] >= barred_from).any():
-                return False
-        return True
+        """Whether each sighting of one group ended in time to get to each of the other, or the reverse."""
+        ours, theirs = (rows[self._is_placed[rows]] for rows in map(np.array, (first, second)))
+        step = 1 + PAIRS_AT_ONCE // (1 + len(theirs))
+        parts = (ours[start : start + step, None] for start in range(0, len(ours), step))
+        return all(
+            (self._can_precede(part, theirs) | self._can_precede(theirs, part)).all() for part in parts
+        )
 
-    def _seconds_between(self, origin: int, goal: int) -> float:
-        """NaN for cameras that may see a vehicle at once, since no comparison with it holds."""
-        return 0.0 if origin == goal else self.travel.get((origin, goal), math.nan)
+    def _can_precede(self, earlier: Indices, later: Indices) -> NDArray[np.bool_]:
+        cameras, starts, ends = self._presence
+        travel = self._travel[self._slots[earlier], self._slots[later]]
+        needed = np.where(cameras[earlier] == cameras[later], 0, travel)
+        return np.asarray(starts[later] - ends[earlier] > needed)

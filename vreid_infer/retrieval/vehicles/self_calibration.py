@@ -18,6 +18,7 @@ from vreid_infer.retrieval.labels import Time
 from vreid_infer.retrieval.nearest import score_blocks
 from vreid_infer.retrieval.storage.settings import write_calibrations
 from vreid_infer.retrieval.vehicles.grouping import Seen, label_sightings, read_seen
+from vreid_infer.retrieval.vehicles.presence import Presence
 from vreid_infer.support.arrays import Indices
 from vreid_infer.support.cores import thread_count
 from vreid_infer.support.errors import InputError
@@ -84,7 +85,7 @@ def _rivals(seen: Seen, vehicles: Indices) -> list[_Rivals]:
     _, firsts, counts = np.unique(vehicles[order], return_index=True, return_counts=True)
     rng = np.random.default_rng(0)
     stand_ins = rng.permutation(order[firsts + rng.integers(counts)])[:MAX_STAND_INS]
-    presence = seen.presence.of(order)
+    presence = Presence(*(column[order] for column in seen.presence))
 
     scores = np.full((3, len(stand_ins), RIVALS), -np.inf)
     among = np.zeros((3, len(stand_ins)), np.int64)
