@@ -24,7 +24,7 @@ def output(*arguments: object) -> bytes:
 
 
 assert output("--version").split()[-1].decode() == importlib.metadata.version("vreid-infer")
-output("demo")
+output("demo", "--html", "demo.html")
 report = json.loads(output("bench", "--seconds", 1, "--json", "--plot", "bench.png"))
 assert {result["precision"] for result in report["results"]} >= {"fp32", "int8"} and not report["skipped"]
 

@@ -19,6 +19,7 @@ from tqdm import tqdm
 
 from recipes.detection import Detector
 from vreid_infer.pixels.boxes import crop_box
+from vreid_infer.pixels.overlaps import areas, overlaps, shared_areas
 from vreid_infer.support.arrays import Pixels, Vectors
 
 FRAME_STEP = 4
@@ -105,8 +106,7 @@ def _assign(tracks: list[_Track], boxes: Vectors, looks: list[Vectors]) -> dict[
     if not tracks or not looks:
         return {}
     expected = np.array([track.expected_box() for track in tracks])
-    shared = _shared_areas(expected, boxes)
-    overlap = shared / (_areas(expected)[:, None] + _areas(boxes) - shared)
+    overlap = overlaps(expected, boxes.astype(float))
     likeness = np.array([track.look for track in tracks]) @ np.array(looks).T
     merit = (overlap + likeness) * (overlap >= MIN_OVERLAP) * (likeness >= MIN_LIKENESS)
     pairs = zip(*linear_sum_assignment(merit, maximize=True), strict=True)
@@ -122,17 +122,9 @@ def _look_of(crop: Pixels) -> Vectors:
 def _is_clear(row: int, boxes: Vectors, frame: Pixels) -> bool:
     box = boxes[row]
     is_inside = box[:2].min() > 1 and box[2] < frame.shape[1] - 1 and box[3] < frame.shape[0] - 1
-    covered = _shared_areas(box[None], np.delete(boxes, row, 0)).max(initial=0) / _areas(box[None])[0]
+    own, others = box[None].astype(float), np.delete(boxes, row, 0).astype(float)
+    covered = shared_areas(own, others).max(initial=0) / areas(own)[0]
     return bool(is_inside and (box[2:] - box[:2]).min() >= MIN_SIDE and covered <= MAX_COVERED)
-
-
-def _areas(boxes: Vectors) -> Vectors:
-    return np.asarray((boxes[:, 2:] - boxes[:, :2]).clip(0).prod(1))
-
-
-def _shared_areas(first: Vectors, second: Vectors) -> Vectors:
-    sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
-    return np.asarray(sides.clip(0).prod(2))
 
 
 def main() -> None:

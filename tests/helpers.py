@@ -122,8 +122,8 @@ def film(name, vehicles):
     Path(f"{name}.txt").write_text("".join(rows))
 
 
-def unpack_samples(folder):
-    with tarfile.open(SAMPLES / "format-1.tar.xz") as archive:
+def unpack_samples(folder, version=1):
+    with tarfile.open(SAMPLES / f"format-{version}.tar.xz") as archive:
         archive.extractall(folder, filter="data")
 
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +50,28 @@ def test_a_gallery(stored):
         assert Image.open(io.BytesIO(gallery.thumbnail(FILES[0]))).size == (32, 24)
         gallery.add(stored["sdlau.onnx"][0], "new")
         assert gallery.search(stored["sdlau.onnx"][0], 2).keys[0] in ([FILES[0], "new"], ["new", FILES[0]])
+
+
+def test_a_gallery_of_format_2(embedder):
+    unpack_samples(".", version=2)
+    with Gallery("street.gallery", embedder.info) as gallery:
+        track, van = gallery.sightings(["/clips/north.avi#1", "van 1"])
+        assert astuple(track)[1:] == (
+            "north",
+            2000.6,
+            2002.9,
+            None,
+            "/clips/north.avi",
+            6,
+            (26.0, 24.0, 118.0, 96.0),
+            False,
+        )
+        assert embedder.embed(gallery.crops(track.key)[0]) @ gallery.vectors(track.key)[0] > 0.95
+        hits = gallery.search(gallery.vectors(van.key), 2, cameras="south", seen_by="north")
+        assert hits.names == [["van", None]] and hits.threshold == pytest.approx(0.7107, abs=1e-4)
+        assert (gallery.info().expired_before, len(gallery)) == (1000, 44)
+        with gallery.records() as records:
+            assert records.expired_of("0" * 32) == 1
 
 
 def test_vector_files(stored, vreid):

@@ -56,6 +56,8 @@ def check_query_options(args: Namespace) -> None:
     if (args.box or args.at is not None) and (len(args.queries) > 1 or args.queries[0].is_dir()):
         raise InputError("--box and --at apply to one photo or video. Give one QUERY.")
     for query in args.queries:
+        if not query.exists():
+            raise FileNotFoundError(f"{query}: no such file or folder")
         if args.at is None and query.suffix.lower() in VIDEO_SUFFIXES and query.is_file():
             raise InputError(f"{query}: expected a moment in this video. Pass --at, such as --at 1:23.")
 

@@ -42,7 +42,7 @@ def export_gallery(gallery: Gallery, out: PathLike, *, progress: Progress = lamb
     with (
         atomic_folder(out) as folder,
         csv_writer(folder / "sightings.csv", SIGHTING_COLUMNS) as write_sighting,
-        csv_writer(folder / MANIFEST_NAME, ("path", "id", "time")) as write_crop,
+        csv_writer(folder / MANIFEST_NAME, ("path", "id")) as write_crop,
     ):
         for start in range(0, len(keys), ITEMS_AT_ONCE):
             with gallery.records() as records:  # in short reads, which hold up no erasure
@@ -53,7 +53,7 @@ def export_gallery(gallery: Gallery, out: PathLike, *, progress: Progress = lamb
                     write_sighting([vehicle, *labels, sighting.source, sighting.frame, *(sighting.box or ())])
                     for place, picture in enumerate(pictures):
                         stem = f"crops/{rows // ITEMS_IN_A_FOLDER}/{rows}-{place}"
-                        write_crop([_write_picture(picture, folder, stem), vehicle, sighting.start])
+                        write_crop([_write_picture(picture, folder, stem), vehicle])
                     crops += len(pictures)
                     rows += 1
                     progress(1)

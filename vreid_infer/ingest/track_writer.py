@@ -48,10 +48,10 @@ class TrackWriter:
         """Whether to write a track that ends so many seconds in. Not if it is stored as it is, or too old."""
         if self._plan.start + end < self._plan.expired_before:
             self._outcomes[track] = "expired"
-        elif track not in self._waiting and self._plan.digests.get(track) == digest:
+        elif self._plan.digests.get(track) == digest:
             self._outcomes[track] = self._plan.outcomes[track]
         else:
-            self._plan.digests.pop(track, None)
+            self._plan.digests.pop(track, None)  # a long track comes again, and must then be written too
             return True
         return False
 

@@ -18,7 +18,6 @@ from vreid_infer.retrieval.labels import Time
 from vreid_infer.retrieval.nearest import score_blocks
 from vreid_infer.retrieval.storage.settings import write_calibrations
 from vreid_infer.retrieval.vehicles.grouping import Seen, label_sightings, read_seen
-from vreid_infer.retrieval.vehicles.presence import Presence
 from vreid_infer.support.arrays import Indices
 from vreid_infer.support.cores import thread_count
 from vreid_infer.support.errors import InputError
@@ -81,26 +80,26 @@ def calibrate_itself(
 
 def _rivals(seen: Seen, vehicles: Indices) -> list[_Rivals]:
     """Among all sightings, among those of the stand-in's own camera, and among those of the others."""
-    order = np.argsort(vehicles, kind="stable")
+    order = np.argsort(vehicles, kind="stable")  # all below is in this order, in which a vehicle is one run
     _, firsts, counts = np.unique(vehicles[order], return_index=True, return_counts=True)
+    cameras, starts, _ = (column[order] for column in seen.presence)
     rng = np.random.default_rng(0)
-    stand_ins = rng.permutation(order[firsts + rng.integers(counts)])[:MAX_STAND_INS]
-    presence = Presence(*(column[order] for column in seen.presence))
+    chosen = rng.permutation(len(firsts))[:MAX_STAND_INS]
+    stand_ins = firsts[chosen] + rng.integers(counts[chosen])
 
-    scores = np.full((3, len(stand_ins), RIVALS), -np.inf)
-    among = np.zeros((3, len(stand_ins)), np.int64)
-    for first, block in score_blocks(seen.units[stand_ins], seen.units):
-        for place, cosines in enumerate(block, first):
-            own = stand_ins[place]
-            is_own_camera = presence.cameras == seen.presence.cameras[own]
-            is_same_light = is_own_camera & (
-                abs(presence.starts - seen.presence.starts[own]) < SAME_LIGHT_SECONDS
-            )
-            is_rival = vehicles[order] != vehicles[own]
+    scores = np.full((3, len(chosen), RIVALS), -np.inf)
+    among = np.zeros((3, len(chosen)), np.int64)
+    for first, block in score_blocks(seen.units[order[stand_ins]], seen.units):
+        for place, cosines in enumerate(block.take(order, axis=1), first):
+            vehicle, own = chosen[place], stand_ins[place]
+            is_own_camera = cameras == cameras[own]
+            is_same_light = is_own_camera & (abs(starts - starts[own]) < SAME_LIGHT_SECONDS)
+            is_rival = np.ones(len(order), bool)
+            is_rival[firsts[vehicle] : firsts[vehicle] + counts[vehicle]] = False
             if is_same_light.sum() < is_own_camera.sum() / 2:  # or the footage is too short to have another
                 is_rival &= ~is_same_light
             for kind, allowed in enumerate((is_rival, is_rival & is_own_camera, is_rival & ~is_own_camera)):
-                by_vehicle = np.maximum.reduceat(np.where(allowed, cosines[order], -np.inf), firsts)
+                by_vehicle = np.maximum.reduceat(np.where(allowed, cosines, -np.inf), firsts)
                 scores[kind, place] = np.sort(np.partition(by_vehicle, -RIVALS)[-RIVALS:])[::-1]
                 among[kind, place] = allowed.sum()
     return list(map(_Rivals, scores, among))
