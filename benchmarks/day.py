@@ -36,11 +36,11 @@ def index_cameras(clips: Path, detector: Path, gallery: Gallery) -> None:
         )
 
 
-def unseen_traffic(gallery: Gallery, rng: np.random.Generator) -> list[list[float]]:
-    """The moving vehicles of half of the hours are taken to be absent from the other half."""
+def unseen_traffic(gallery: Gallery, span: int, rng: np.random.Generator) -> list[list[float]]:
+    """The moving vehicles of half of the spans of so many seconds are taken to be absent from the others."""
     sightings = gallery.sightings()
-    hours = np.array([one.start // 3600 for one in sightings])
-    is_known = np.isin(hours, rng.permutation(np.unique(hours))[: len(set(hours)) // 2])
+    spans = np.array([one.start // span for one in sightings])
+    is_known = np.isin(spans, rng.permutation(np.unique(spans))[: len(set(spans)) // 2])
     known = Gallery()
     with gallery.records() as source, known.records(write=True) as target:
         keys = [one.key for one, is_kept in zip(sightings, is_known, strict=True) if is_kept]
@@ -50,9 +50,9 @@ def unseen_traffic(gallery: Gallery, rng: np.random.Generator) -> list[list[floa
     absent = [
         one for one, is_kept in zip(sightings, is_known, strict=True) if not is_kept and not one.is_still
     ]
-    return false_matches(
-        known, gallery.vectors(one.key for one in absent), np.array([one.camera for one in absent])
-    )
+    queries, cameras = gallery.vectors(one.key for one in absent), np.array([one.camera for one in absent])
+    is_new = known.search(queries, 1).scores[:, 0] < 0.9999  # a stalled camera sends one clip twice
+    return false_matches(known, queries[is_new], cameras[is_new])
 
 
 def run(options: Options) -> None:
@@ -63,7 +63,9 @@ def run(options: Options) -> None:
     with Gallery(path) as gallery:
         index_cameras(options.clips, detector, gallery)
         rng = np.random.default_rng(0)
-        print_rates([unseen_traffic(gallery, rng) for _ in range(DRAWS)])
+        for name, span in ("five minutes", 300), ("hours", 3600):
+            print(f"Queries from other {name}")
+            print_rates([unseen_traffic(gallery, span, rng) for _ in range(DRAWS)])
         info, key = gallery.info(), gallery.items()[0].key
     print(f"{info.items:,} sightings in {info.bytes / 1e6:.0f} MB")
 
