@@ -6,9 +6,9 @@ call first goes to the real binding, which checks its argument types before it m
 """
 
 import ctypes
+import functools
 import itertools
 import threading
-from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
@@ -21,17 +21,6 @@ from vreid_infer.backends.cuda import kernels
 def at(address, shape, dtype):
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     return np.frombuffer((ctypes.c_byte * size).from_address(address), dtype).reshape(shape)
-
-
-@dataclass
-class Copy:
-    to: int
-    source: int
-    size: int
-    is_upload: bool
-
-    def __call__(self):
-        ctypes.memmove(self.to, self.source, self.size)
 
 
 class Driver:
@@ -72,20 +61,15 @@ class Driver:
     def enqueue(self, stream, work):
         self.captures.get(stream, self.live[stream]).append(work)
 
-    def copy_later(self, to, source, size, stream, is_upload):
+    def copy_later(self, to, source, size, stream):
         assert any(
             isinstance(m, np.ndarray) and a <= to <= a + m.size - size for a, m in self.live.copy().items()
         )
-        self.enqueue(stream, Copy(to, source, size, is_upload))
-
-    def MemcpyHtoDAsync(self, *arguments):
-        self.copy_later(*arguments, is_upload=True)
-
-    def MemcpyDtoHAsync(self, *arguments):
-        self.copy_later(*arguments, is_upload=False)
+        self.enqueue(stream, functools.partial(ctypes.memmove, to, source, size))
 
     MemAlloc = MemHostAlloc = allocate
     MemFree = MemFreeHost = StreamDestroy = GraphDestroy = GraphExecDestroy = free
+    MemcpyHtoDAsync = MemcpyDtoHAsync = copy_later
 
     def Init(self, flags):
         pass
@@ -121,23 +105,22 @@ class Driver:
         return self.new(self.captures.pop(stream))
 
     def GraphGetNodes(self, graph, count):
-        """A node's handle is its place in the graph that was last asked about, from 1."""
-        self.nodes = dict(enumerate(self.live[graph], 1))
-        return list(self.nodes)[:count], len(self.nodes)
+        """A node's handle is its type."""
+        kinds = real.CUgraphNodeType
+        copies = [getattr(work, "func", None) is ctypes.memmove for work in self.live[graph]]
+        nodes = [
+            kinds.CU_GRAPH_NODE_TYPE_MEMCPY if copy else kinds.CU_GRAPH_NODE_TYPE_KERNEL for copy in copies
+        ]
+        return list(map(int, nodes[:count])), len(nodes)
 
     def GraphNodeGetType(self, node):
-        kind = "MEMCPY" if isinstance(self.nodes[node], Copy) else "KERNEL"
-        return getattr(real.CUgraphNodeType, f"CU_GRAPH_NODE_TYPE_{kind}")
+        return real.CUgraphNodeType(node)
 
     def GraphMemcpyNodeGetParams(self, node):
-        copy, described = self.nodes[node], real.CUDA_MEMCPY3D()
-        ends = [real.CUmemorytype.CU_MEMORYTYPE_HOST, real.CUmemorytype.CU_MEMORYTYPE_DEVICE]
-        described.srcMemoryType, described.dstMemoryType = ends if copy.is_upload else ends[::-1]
-        described.srcHost, described.WidthInBytes = copy.source, copy.size
-        return described
-
-    def GraphMemcpyNodeSetParams(self, node, described):
-        self.nodes[node].source = int(described.srcDevice)
+        kinds = real.CUmemorytype
+        return SimpleNamespace(
+            srcMemoryType=kinds.CU_MEMORYTYPE_HOST, dstMemoryType=kinds.CU_MEMORYTYPE_DEVICE
+        )
 
     def GraphInstantiate(self, graph, flags):
         return self.new(self.live[graph])
@@ -151,8 +134,6 @@ class Driver:
 
     def MemcpyDtoH(self, to, source, size):
         ctypes.memmove(to, source, size)
-
-    MemcpyHtoD = MemcpyDtoH
 
     def ModuleGetFunction(self, module, name):
         return [b"vreid_warp", b"vreid_crop"].index(name)

@@ -165,15 +165,13 @@ class Embedder:
         return f"<Embedder {info.architecture} {info.precision} {info.fingerprint} on {self.device}>"
 
     def _stream_boxes(self, frame: Any, xyxy: Boxes, color: Color, nearest: bool) -> Blocks:
-        """Resize the crops on the GPU if the backend can, and otherwise on the host."""
+        """Crop where the frame is, if the backend can read it there, and otherwise on the host."""
         backend = self._backend()
         on_gpu = device_image(frame, color)
         if on_gpu and isinstance(self._opened, GpuBackend) and self._opened.reads(on_gpu):
             return stream_gpu_crops(self._opened, crop_boxes(on_gpu, xyxy, nearest))
         pixels = on_gpu.download() if on_gpu else load(rgb_view(frame, color))
         crops = crop_boxes(pixels, xyxy, nearest)
-        if isinstance(backend, GpuBackend) and backend.can_crop:
-            return stream_gpu_crops(backend, crops)
         return stream(backend, ImageSeries(crops, len(crops), arrays_persist=True))
 
     def _open(self, arguments: _Arguments, fingerprint: str | None = None) -> None:

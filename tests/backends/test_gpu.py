@@ -1,17 +1,15 @@
 """Needs a GPU. Each backend is tested if its package is installed."""
 
 import gc
-import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import numpy as np
 import onnxruntime as ort
 import pytest
 import torch
 
-from tests.backends.test_gpu_backends import check_that_replays_leave_the_host_alone
 from tests.helpers import (
     TINY_FLAGS,
     clustered,
@@ -99,12 +97,6 @@ def test_a_named_model_runs_in_16_bits_by_default(named, crops):
     assert cosines(served.embed(crops), Embedder(model_file(named.name), "cpu").embed(crops)).min() >= 0.999
 
 
-def test_doctor_finds_no_problem_with_the_gpu(capsys):
-    require_cuda_provider()
-    main(["doctor"])
-    assert re.search(r"cuda:0, ONNX Runtime.*runs the model small", capsys.readouterr().out)
-
-
 @contextmanager
 def a_detector_that_waits_for_the_device():
     """As Ultralytics does around each stage. Gives the errors that it met."""
@@ -134,8 +126,15 @@ def test_serving_beside_a_detector(model, checkpoint, crops):
     assert not errors
 
 
-def test_a_replay_never_touches_the_host():
-    check_that_replays_leave_the_host_alone()
+def test_work_that_reads_the_host_is_never_replayed():
+    device = driver.get_device(0)
+    with device.current(), closing(driver.Resources(device)) as resources:
+        stream, memory, host = resources.stream(), resources.memory(16), resources.pinned((8,), np.uint8)
+        assert resources.graph(
+            stream, lambda: driver.call("cuMemcpyDtoDAsync", memory, memory + 8, 8, stream)
+        )
+        upload = "cuMemcpyHtoDAsync", memory, host.ctypes.data, 8, stream
+        assert resources.graph(stream, lambda: driver.call(*upload)) is None
 
 
 def test_a_frame_on_the_gpu_gives_the_hosts_vectors(model):
@@ -145,8 +144,7 @@ def test_a_frame_on_the_gpu_gives_the_hosts_vectors(model):
     served, boxes = Embedder(model, "cuda"), [[n, 2 * n, 30 + 4 * n, 20 + 5 * n] for n in range(70)]
     with torch.cuda.stream(torch.cuda.Stream()):
         found = served.embed_boxes(frame.cuda().flip(0).flip(0), boxes)
-    assert cosines(found, served.embed(crop_boxes(frame.numpy(), boxes))).mean() >= 0.9995
-    assert cosines(found, served.embed_boxes(frame.numpy(), boxes)).min() >= 0.9999
+    assert cosines(found, served.embed_boxes(frame.numpy(), boxes)).mean() >= 0.9995
 
 
 def test_reopening_leaks_no_gpu_memory(model, crops):

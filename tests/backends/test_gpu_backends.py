@@ -7,15 +7,14 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from tests.helpers import cosines
-from vreid_infer import Embedder, ImageError, _native
+from tests.helpers import cosines, street, street_detector
+from vreid_infer import Detector, Embedder, ImageError
 from vreid_infer.backends import onnx_cuda
-from vreid_infer.backends.cuda import driver, uploads
+from vreid_infer.backends.cuda import driver
 from vreid_infer.backends.onnx_file import OnnxFile
 from vreid_infer.cli.entry import main
 from vreid_infer.export import engine
 from vreid_infer.export.convert import export
-from vreid_infer.pixels.boxes import crop_boxes
 from vreid_infer.pixels.preprocess import prepare_batch
 
 sdlau_only = pytest.mark.parametrize("checkpoint", ["sdlau"], indirect=True)
@@ -137,44 +136,21 @@ def test_onnx_runtime_replays_graphs_for_any_batch(fake_gpu, exported, crops, ta
     assert session.runs == runs_to_capture
 
 
-def check_that_replays_leave_the_host_alone():
+def test_work_that_reads_the_host_is_never_replayed(fake_gpu):
     device = driver.get_device(0)
     with device.current(), closing(driver.Resources(device)) as resources:
         stream, memory, host = resources.stream(), resources.memory(8), resources.pinned((8,), np.uint8)
-        download = "cuMemcpyDtoHAsync", host.ctypes.data, memory, 8, stream
-        assert resources.graph(stream, lambda: driver.call(*download)) is None
-
-        host[:] = range(8)
+        assert resources.graph(stream, lambda: driver.call("cuMemsetD8Async", memory, 0, 8, stream))
         upload = "cuMemcpyHtoDAsync", memory, host.ctypes.data, 8, stream
-        graph = resources.graph(stream, lambda: driver.call(*upload))
-        host[:] = 99
-        driver.call("cuGraphLaunch", graph, stream)
-        driver.call(*download)
-        driver.call("cuStreamSynchronize", stream)
-        assert host.tolist() == list(range(8))
+        assert resources.graph(stream, lambda: driver.call(*upload)) is None
 
 
-def test_a_replay_never_touches_the_host(fake_gpu):
-    check_that_replays_leave_the_host_alone()
-
-
-@sdlau_only
-def test_a_graph_that_gives_other_vectors_is_not_kept(fake_gpu, engine_path, crops, monkeypatch):
-    expected = Embedder(engine_path).embed(crops)
-    monkeypatch.setattr(type(fake_gpu.driver), "GraphLaunch", lambda *arguments: None)
-    np.testing.assert_allclose(Embedder(engine_path).embed(crops), expected, atol=1e-5)
-
-
-@sdlau_only
-def test_a_hosts_frame_is_resized_on_the_gpu_unless_it_is_too_large(engine_path, monkeypatch):
-    served = Embedder(engine_path)
-    for frame in FRAME, FRAME[..., :3].copy(), FRAME[::-1, ::2, 2::-1], FRAME[..., 0]:
-        on_host = served.embed(crop_boxes(frame, BOXES))
-        with monkeypatch.context() as patch:
-            patch.delattr(_native, "prepare")
-            assert cosines(served.embed_boxes(frame, BOXES), on_host).mean() > 0.9995
-    monkeypatch.setattr(uploads, "STAGING_BYTES", 100)
-    np.testing.assert_allclose(served.embed_boxes(frame, BOXES), on_host, atol=1e-5)
+def test_a_detector_does_not_fall_back_to_the_cpu_in_silence(fake_gpu, tmp_path):
+    file = street_detector(tmp_path / "d.onnx")
+    with pytest.raises(RuntimeError, match="cuda:0 is not usable"):
+        Detector(file, "cuda")
+    with pytest.warns(UserWarning, match="using the CPU"):
+        assert len(Detector(file)(street({1: 10})[0])) == 1
 
 
 def test_a_gpu_that_onnx_runtime_cannot_start_is_never_silent(fake_gpu, capsys):

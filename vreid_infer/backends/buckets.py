@@ -11,10 +11,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from vreid_infer.backends.cuda.frames import DeviceImage
-from vreid_infer.backends.cuda.uploads import Uploader, fit_in_staging
 from vreid_infer.models.conventions import FLOAT_TARGETS
 from vreid_infer.models.record import ModelInfo
-from vreid_infer.pixels.preprocess import prepare_batch
 from vreid_infer.support.arrays import Pixels, Vectors
 
 BATCH_PIXELS = 2**22
@@ -43,48 +41,36 @@ class GpuBackend:
         self.batch_size = batch_size
         self.lanes = min(threads, MAX_LANES)
         self._buckets = bucket_sizes(info, batch_size)
-        # Last in, first out, so that one caller keeps to one warm slot.
-        self._free: queue.LifoQueue[tuple[Slot, Uploader]] = queue.LifoQueue()
+        self._free: queue.LifoQueue[Slot] = queue.LifoQueue()  # one caller keeps to one warm slot
         for slot in slots:
-            self._free.put((slot, Uploader(gpu)))
-
-    @property
-    def can_crop(self) -> bool:
-        """Whether the crop kernel does all that the model needs."""
-        info = self.info
-        height, width, _ = info.shape
-        takes_plain_pixels = not info.host_retinex and info.target not in FLOAT_TARGETS
-        return takes_plain_pixels and info.resize == "bilinear" and height == width
-
-    def reads(self, frame: DeviceImage) -> bool:
-        """Whether the backend can crop this frame where it is."""
-        return self.can_crop and self.device == f"cuda:{frame.gpu}"
+            self._free.put(slot)
 
     def run(self, batch: Pixels, alone: bool = True) -> Vectors:
         """The (N, D) vectors of a prepared batch of any length."""
-        return self._in_buckets(batch, lambda slot, _, part, bucket: slot.run(part, bucket))
+        return self._in_buckets(batch, lambda slot, part, bucket: slot.run(part, bucket))
 
-    def run_crops(self, crops: Sequence[DeviceImage] | Sequence[Pixels]) -> Vectors:
-        """The (N, D) vectors of RGB crops of any size: on the host, or from a frame that it `reads`."""
-        return self._in_buckets(crops, self._run_crops)
+    def reads(self, frame: DeviceImage) -> bool:
+        """Whether this frame is on the backend's GPU, and the crop kernel does all that the model needs."""
+        info = self.info
+        height, width, _ = info.shape
+        takes_plain_pixels = not info.host_retinex and info.target not in FLOAT_TARGETS
+        kernel_suffices = takes_plain_pixels and info.resize == "bilinear" and height == width
+        return kernel_suffices and self.device == f"cuda:{frame.gpu}"
 
-    def _run_crops(self, slot: Slot, uploader: Uploader, crops: Any, bucket: int) -> Vectors:
-        if isinstance(crops[0], DeviceImage):
-            return slot.run_crops(crops, bucket)
-        if fit_in_staging(crops):
-            return slot.run_crops(uploader.upload(crops), bucket)
-        return slot.run(prepare_batch(crops, self.info, "rgb"), bucket)
+    def run_crops(self, crops: Sequence[DeviceImage]) -> Vectors:
+        """The (N, D) vectors of RGB crops of any size, from a frame that this backend `reads`."""
+        return self._in_buckets(crops, lambda slot, part, bucket: slot.run_crops(part, bucket))
 
-    def _in_buckets(self, images: Any, run: Callable[[Slot, Uploader, Any, int], Vectors]) -> Vectors:
+    def _in_buckets(self, images: Any, run: Callable[[Slot, Any, int], Vectors]) -> Vectors:
         results = []
-        slot, uploader = self._free.get()
+        slot = self._free.get()
         try:
             for start in range(0, len(images), self.batch_size):
                 part = images[start : start + self.batch_size]
                 bucket = min(size for size in self._buckets if size >= len(part))
-                results.append(run(slot, uploader, part, bucket))
+                results.append(run(slot, part, bucket))
         finally:
-            self._free.put((slot, uploader))
+            self._free.put(slot)
         return results[0] if len(results) == 1 else np.vstack(results)
 
 

@@ -1,6 +1,7 @@
 """Runs our ONNX models on ONNX Runtime's CUDA provider, on our own stream.
 
-The provider plans every convolution again whenever the batch size changes, which a CUDA graph avoids.
+The provider plans every convolution again whenever the batch size changes. A CUDA graph avoids that, but
+a model for which the provider copies from the host, as it does for Retinex, must run without one.
 """
 
 import contextlib

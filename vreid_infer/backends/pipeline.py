@@ -20,7 +20,7 @@ from vreid_infer.backends.scheduling import schedule_for
 from vreid_infer.pixels.decoding import ImageError
 from vreid_infer.pixels.images import ImageInput
 from vreid_infer.pixels.series import ImageSeries, image_series
-from vreid_infer.support.arrays import Pixels, Vectors
+from vreid_infer.support.arrays import Vectors
 from vreid_infer.support.errors import RunError
 
 OnError = Literal["raise", "nan"]
@@ -48,8 +48,8 @@ def stream(backend: Backend, series: ImageSeries) -> Blocks:
             yield batch.embed(alone=True)
 
 
-def stream_gpu_crops(backend: GpuBackend, crops: Sequence[DeviceImage | Pixels | ImageError]) -> Blocks:
-    """Yield the one result of crops that the backend resizes on its GPU."""
+def stream_gpu_crops(backend: GpuBackend, crops: Sequence[DeviceImage | ImageError]) -> Blocks:
+    """Yield the one result of crops that the backend reads straight from GPU memory."""
     errors = {row: crop for row, crop in enumerate(crops) if isinstance(crop, ImageError)}
     if crops:
         yield embed_around_errors(backend.run_crops, crops, backend.info.dim, errors)

@@ -116,7 +116,7 @@ class Resources:
         if int(failed):
             return None
         self._own("cuGraphDestroy", graph)
-        if not is_whole or not self._free_from_the_host(graph):
+        if not is_whole or _involves_the_host(graph):
             return None
         return self._own("cuGraphExecDestroy", call("cuGraphInstantiate", graph, 0))
 
@@ -133,31 +133,18 @@ class Resources:
         self._stack.callback(call, release, handle)
         return int(handle)
 
-    def _free_from_the_host(self, graph: Any) -> bool:
-        """Give each upload in a graph its own source on the GPU. False if it needs the host for more.
 
-        Runtimes upload small tables of sizes and addresses, from host memory that they soon use again.
-        """
-        kinds = api().CUgraphNodeType
-        on_device = api().CUmemorytype.CU_MEMORYTYPE_DEVICE
-        _, _, count = api().cuGraphGetNodes(graph, 0)
-        for node in call("cuGraphGetNodes", graph, count):
-            kind = call("cuGraphNodeGetType", node)
-            if kind == kinds.CU_GRAPH_NODE_TYPE_HOST:
-                return False
-            if kind != kinds.CU_GRAPH_NODE_TYPE_MEMCPY:
-                continue
+def _involves_the_host(graph: Any) -> bool:
+    """A replay would read host memory that the runtime has put to other uses since the capture."""
+    kinds = api().CUgraphNodeType
+    on_device = api().CUmemorytype.CU_MEMORYTYPE_DEVICE
+    _, _, count = api().cuGraphGetNodes(graph, 0)
+    for node in call("cuGraphGetNodes", graph, count):
+        kind = call("cuGraphNodeGetType", node)
+        if kind == kinds.CU_GRAPH_NODE_TYPE_HOST:
+            return True
+        if kind == kinds.CU_GRAPH_NODE_TYPE_MEMCPY:
             copy = call("cuGraphMemcpyNodeGetParams", node)
-            is_upload = copy.srcMemoryType != on_device
-            if copy.dstMemoryType != on_device or (is_upload and copy.Height * copy.Depth > 1):
-                return False
-            if is_upload:
-                table = self.memory(copy.WidthInBytes)
-                source = int(copy.srcHost or copy.srcDevice) + copy.srcXInBytes
-                call("cuMemcpyHtoD", table, source, copy.WidthInBytes)
-                copy.srcMemoryType = on_device
-                copy.srcDevice = table
-                copy.srcXInBytes = 0
-                call("cuGraphMemcpyNodeSetParams", node, copy)
-        call("cuStreamSynchronize", LEGACY_STREAM)
-        return True
+            if copy.srcMemoryType != on_device or copy.dstMemoryType != on_device:
+                return True
+    return False

@@ -11,7 +11,6 @@ from vreid_infer.pixels.preprocess import as_input, empty_batch
 from vreid_infer.support.arrays import Pixels, Vectors
 
 Enqueue = Callable[[], None]  # puts one run of the network on the stream, or raises RunError
-REPLAY_TOLERANCE = 1e-3
 
 
 class GraphSlot:
@@ -26,6 +25,7 @@ class GraphSlot:
         self.stream = stream
         self.input = resources.memory(self.pixels.nbytes)
         self.output = resources.memory(self.vectors.nbytes)
+        driver.call("cuMemsetD8Async", self.input, 0, self.pixels.nbytes, stream)
         self._buckets: dict[int, tuple[Enqueue, int | None]] = {}
 
     def capture(self, buckets: Iterable[int], prepare: Callable[[int], Enqueue]) -> None:
@@ -34,26 +34,19 @@ class GraphSlot:
         All are recorded before serving starts, since another thread's wait for the device breaks a capture.
         """
         self._resources.on_close(self._buckets.clear)
-        noise = np.random.default_rng(0).integers(0, 256, (len(self.pixels), *self._info.shape), np.uint8)
-        self._upload(noise)
-        direct = {}
         for bucket in buckets:
             enqueue = prepare(bucket)
-            self._buckets[bucket] = enqueue, None
             for _ in range(2):  # the first runs of a shape plan and allocate, which cannot be captured
-                direct[bucket] = self._finish(bucket, bucket)
+                enqueue()
+            driver.call("cuStreamSynchronize", self.stream)
             self._buckets[bucket] = enqueue, self._resources.graph(self.stream, enqueue)
-
-        # A graph is kept only if it still gives the same vectors, now that the runtime has done other work.
-        for bucket, (enqueue, _) in self._buckets.items():
-            driver.call("cuMemsetD8Async", self.output, 0, self.vectors.nbytes, self.stream)
-            if not np.allclose(self._finish(bucket, bucket), direct[bucket], atol=REPLAY_TOLERANCE):
-                self._buckets[bucket] = enqueue, None
 
     def run(self, batch: Pixels, bucket: int) -> Vectors:
         """The (N, D) vectors of a prepared batch, computed at the batch size `bucket`."""
+        staged = self.pixels[: len(batch)]
+        staged[:] = as_input(batch, self._info)
         with self._resources.device.current():
-            self._upload(batch)
+            driver.call("cuMemcpyHtoDAsync", self.input, staged.ctypes.data, staged.nbytes, self.stream)
             return self._finish(len(batch), bucket)
 
     def run_crops(self, crops: Sequence[DeviceImage], bucket: int) -> Vectors:
@@ -62,11 +55,6 @@ class GraphSlot:
         with device.current():
             kernels.resize_crops(device, self.stream, crops, self.input, self._info.shape[1])
             return self._finish(len(crops), bucket)
-
-    def _upload(self, batch: Pixels) -> None:
-        staged = self.pixels[: len(batch)]
-        staged[:] = as_input(batch, self._info)
-        driver.call("cuMemcpyHtoDAsync", self.input, staged.ctypes.data, staged.nbytes, self.stream)
 
     def _finish(self, count: int, bucket: int) -> Vectors:
         enqueue, graph = self._buckets[bucket]
