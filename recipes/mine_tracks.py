@@ -106,7 +106,7 @@ def _assign(tracks: list[_Track], boxes: Vectors, looks: list[Vectors]) -> dict[
     if not tracks or not looks:
         return {}
     expected = np.array([track.expected_box() for track in tracks])
-    overlap = overlaps(expected, boxes.astype(float))
+    overlap = overlaps(expected.astype(float), boxes.astype(float))
     likeness = np.array([track.look for track in tracks]) @ np.array(looks).T
     merit = (overlap + likeness) * (overlap >= MIN_OVERLAP) * (likeness >= MIN_LIKENESS)
     pairs = zip(*linear_sum_assignment(merit, maximize=True), strict=True)
