@@ -30,9 +30,9 @@ class OnnxFile:
         require_size(path, MAX_MODEL_BYTES, "a model")
         return cls(path.read_bytes(), path)
 
-    def open(self, threads: int, provider: Any = CPU, integer_kernels: bool = True) -> Any:
-        """A new `InferenceSession`. Without `integer_kernels`, an INT8 graph is computed in floats."""
-        return open_session(self.content, self.name, threads, provider, integer_kernels)
+    def open(self, threads: int, integer_kernels: bool = True) -> Any:
+        """A new session on the CPU. Without `integer_kernels`, an INT8 graph is computed in floats."""
+        return open_session(self.content, self.name, threads, CPU, integer_kernels)
 
     def info(self, session: Any) -> ModelInfo:
         """The model record of one of this file's sessions, checked against the graph's input and output."""

@@ -9,7 +9,14 @@ from typing import NamedTuple
 
 from vreid_infer.backends.loading import read_info
 from vreid_infer.cli.inputs import embed_files, is_gallery, require_one_model
-from vreid_infer.cli.options import add_data_options, add_model_options, moment, open_embedder, positive
+from vreid_infer.cli.options import (
+    add_data_options,
+    add_model_options,
+    moment,
+    open_embedder,
+    positive,
+    require_gallery_file,
+)
 from vreid_infer.cli.printing import tell
 from vreid_infer.datasets.layouts import read_dataset
 from vreid_infer.datasets.trained_on import held_out
@@ -60,11 +67,10 @@ def run(args: Namespace) -> None:
         raise InputError(
             "expected labelled images or a gallery to calibrate on, or --clear with --gallery or -o"
         )
-    if args.gallery and not args.gallery.is_file():
-        raise FileNotFoundError(f"{args.gallery}: no such gallery. Create it with `vreid index`.")
-    unlabelled = (
-        None if args.clear or (args.data and not is_gallery(args.data)) else args.data or args.gallery
-    )
+    if args.gallery:
+        require_gallery_file(args.gallery)
+    has_labels = args.data and not is_gallery(args.data)
+    unlabelled = None if args.clear or has_labels else args.data or args.gallery
     if not args.model and (stored := unlabelled or args.gallery):
         args.model = named_maker(stored)
     if args.out:
@@ -134,7 +140,7 @@ def _calibrate_without_labels(args: Namespace, source: Path) -> None:
         )
     is_for_storing = args.out or args.gallery
     if is_for_itself:
-        args.gallery = None
+        args.gallery = None  # it is stored there, with the other two thresholds, which `_store` would clear
     _store(args, calibration)
     size = args.gallery_size or size
     threshold = calibration.threshold(size)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import asdict
 from datetime import datetime, timedelta
@@ -71,7 +72,7 @@ def _backup(gallery: Gallery, args: Namespace) -> None:
 def _expire(gallery: Gallery, args: Namespace) -> None:
     """Erase the items that ended before a time, for good."""
     before = seconds_of(args.before)
-    if args.before.timestamp() > datetime.now().timestamp():
+    if before > time.time():
         raise InputError(f"expected a time in the past, got {format_time(before)}, which would erase all.")
     if args.dry_run:
         count = sum(one.end is not None and one.end < before for one in gallery.sightings())

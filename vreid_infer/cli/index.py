@@ -131,7 +131,7 @@ def _detector_work(args: Namespace, embedder: Embedder) -> Work:
 
     videos = find_videos(args.sources)
     if len(videos) == 1:
-        Recording(key_of_file(videos[0]), args.fps)
+        Recording(key_of_file(videos[0]), args.fps)  # a lone bad video fails before a gallery is made
     tracker = open_tracker(args)
 
     def work(gallery: Gallery) -> IndexCounts:

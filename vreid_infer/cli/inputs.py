@@ -18,9 +18,11 @@ from vreid_infer.datasets.layouts import MANIFEST_NAME, MANIFEST_SUFFIXES, list_
 from vreid_infer.datasets.manifest import Capture
 from vreid_infer.embedder import Embedder
 from vreid_infer.ingest.clip_names import VIDEO_SUFFIXES
+from vreid_infer.models.named import name_of
 from vreid_infer.pixels.folders import find_images
 from vreid_infer.pixels.images import why_unreadable
 from vreid_infer.retrieval.gallery import Gallery
+from vreid_infer.retrieval.storage.settings import likely_model
 from vreid_infer.support.arrays import Vectors
 from vreid_infer.support.errors import InputError
 
@@ -56,7 +58,7 @@ def is_gallery(path: Path) -> bool:
 
 def require_one_model(gallery: Gallery, other: Gallery) -> None:
     """Refuse two galleries whose vectors are known to come from different models."""
-    ours, theirs = gallery.info().model, other.info().model
+    ours, theirs = _model_of(gallery), _model_of(other)
     if ours and theirs and ours != theirs:
         raise InputError(
             f"{gallery.path}: is of the model {ours}, but the other gallery is of {theirs}. "
@@ -136,6 +138,12 @@ def embed_named(
     if not readable.all():
         vectors = vectors[readable]
     return [str(file) for file in compress(files, readable)], vectors
+
+
+def _model_of(gallery: Gallery) -> str | None:
+    with gallery.records() as records:
+        fingerprint = likely_model(records.db)
+    return name_of(fingerprint) or fingerprint
 
 
 def _any(folder: Path, images: Found) -> Found:

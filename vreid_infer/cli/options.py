@@ -41,9 +41,14 @@ def open_embedder(args: Namespace, stored: Path | None = None) -> Embedder:
 
 def existing_gallery(path: Path) -> Gallery:
     """Open a gallery, without making one of a name that was mistyped."""
+    require_gallery_file(path)
+    return Gallery(path)
+
+
+def require_gallery_file(path: Path) -> None:
+    """Refuse a name at which there is no file."""
     if not path.is_file():
         raise FileNotFoundError(f"{path}: no such gallery. Create it with `vreid index`.")
-    return Gallery(path)
 
 
 def add_detector_options(parser: Options, required: bool = False, tracking: bool = False) -> None:

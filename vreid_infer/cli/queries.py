@@ -89,7 +89,9 @@ def _in_frames(args: Namespace, embedder: Embedder) -> Queries:
         place = str(file) if args.at is None else f"{file} at {args.at:g} s"
         for box, crop in zip(boxes, crop_boxes(frame, boxes), strict=True):
             name = f"{place} [{','.join(f'{edge:.0f}' for edge in box)}]"
-            crops[name + "'" * sum(one.startswith(name) for one in crops)] = np.array(crop)
+            while name in crops:  # two boxes that round alike
+                name += "'"
+            crops[name] = np.array(crop)
     if not crops:
         raise InputError(f"the detector found no vehicle in {args.queries[0]}. Mark one with --box.")
     return Queries(list(crops), np.vstack(vectors), crops)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from vreid_infer.embedder import Embedder
 from vreid_infer.ingest.counts import Progress
-from vreid_infer.ingest.crops import pooled_vectors
+from vreid_infer.ingest.crops import pooled_vectors, store_pooled
 from vreid_infer.ingest.kept_pictures import pictures_of
 from vreid_infer.pixels.decoding import ImageError
 from vreid_infer.retrieval.gallery import Gallery
@@ -14,7 +14,6 @@ from vreid_infer.retrieval.storage.detail_table import Details
 from vreid_infer.retrieval.storage.item_table import Item, thumbnail_of
 from vreid_infer.retrieval.storage.marks import copy_marks
 from vreid_infer.retrieval.storage.settings import write_setting
-from vreid_infer.support.arrays import unit_rows
 from vreid_infer.support.files import PathLike, check_output
 
 COMMIT_EVERY = 64  # items
@@ -98,7 +97,5 @@ def _carry(stored: list[_Stored], new: Gallery, embedder: Embedder, result: Upgr
                 _carry([one], new, embedder, result)
         return
     items, details, thumbnails = zip(*pictured, strict=True)
-    with new.records(write=True) as records:
-        records.remove([item.key for item in items])  # another run may have come first
-        records.add(unit_rows(vectors, "the pooled vectors"), items, thumbnails, details)
+    store_pooled(new, vectors, items, details, thumbnails)
     result.carried += len(items)

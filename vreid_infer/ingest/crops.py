@@ -5,11 +5,15 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from vreid_infer.embedder import Embedder
 from vreid_infer.pixels.images import ImageInput, load
-from vreid_infer.support.arrays import Pixels, Vectors
+from vreid_infer.retrieval.gallery import Gallery
+from vreid_infer.retrieval.storage.detail_table import Details
+from vreid_infer.retrieval.storage.item_table import Item
+from vreid_infer.support.arrays import Pixels, Vectors, unit_rows
 
 JPEG_QUALITY = 95
 
@@ -39,3 +43,17 @@ def pooled_vectors(embedder: Embedder, sightings: Sequence[Sequence[ImageInput]]
     vectors = embedder.embed(crops(), color="rgb")
     firsts = np.cumsum([0, *map(len, sightings)])[:-1]
     return np.asarray(np.add.reduceat(vectors * np.array(weights, np.float32)[:, None], firsts))
+
+
+def store_pooled(
+    gallery: Gallery,
+    vectors: ArrayLike,
+    items: Sequence[Item],
+    details: Sequence[Details],
+    thumbnails: Sequence[bytes | None] = (),
+) -> None:
+    """Store N sightings with their (N, D) pooled vectors, in place of any that have their keys."""
+    units = unit_rows(vectors, "the pooled vectors")
+    with gallery.records(write=True) as records:
+        records.remove([item.key for item in items])
+        records.add(units, items, thumbnails, details)

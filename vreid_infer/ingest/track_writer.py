@@ -8,13 +8,13 @@ from typing import NamedTuple
 from vreid_infer.embedder import Embedder
 from vreid_infer.ingest.clip import Clip
 from vreid_infer.ingest.counts import IndexCounts
-from vreid_infer.ingest.crops import pooled_vectors
+from vreid_infer.ingest.crops import pooled_vectors, store_pooled
 from vreid_infer.ingest.keys import track_key
 from vreid_infer.ingest.video_plan import VideoPlan
 from vreid_infer.retrieval.gallery import Gallery
 from vreid_infer.retrieval.storage.detail_table import Details
 from vreid_infer.retrieval.storage.item_table import Item
-from vreid_infer.support.arrays import Vectors, unit_rows
+from vreid_infer.support.arrays import Vectors
 
 COMMIT_EVERY_SECONDS = 1.0
 
@@ -88,9 +88,6 @@ class TrackWriter:
         self._waiting = {}
         has_vectors = vectors[0] is not None
         pooled = vectors if has_vectors else pooled_vectors(self._embedder, [one.crops for one in details])
-        units = unit_rows(pooled, "the pooled vectors")
-        with self._gallery.records(write=True) as records:
-            records.remove([item.key for item in items])
-            records.add(units, items, details=details)
+        store_pooled(self._gallery, pooled, items, details)
         self._committed_at = time.monotonic()
         log.debug("committed %d tracks", len(items))

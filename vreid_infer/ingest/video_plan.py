@@ -50,9 +50,8 @@ def plan_video(
 
     def are_current(tracks: StoredTracks) -> bool:
         labels = ((item.camera, stamp.start) for item, stamp in tracks.values())
-        return all(camera in (None, own) and start in (None, time) for own, time in labels) and is_whole(
-            tracks
-        )
+        labels_agree = all(camera in (None, own) and start in (None, time) for own, time in labels)
+        return labels_agree and is_whole(tracks)
 
     with gallery.records() as records:
         at_path = _items_at(records, clip.path)

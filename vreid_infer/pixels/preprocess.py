@@ -61,6 +61,13 @@ def prepare_batch(images: Sequence[ImageInput], info: ModelInfo, color: Color = 
     return batch
 
 
+def resized(rgb: Pixels, width: int, height: int, to_bgr: bool = False) -> Pixels:
+    """A new (height, width, 3) array, by the filter that a model's input gets."""
+    out = np.empty((height, width, 3), np.uint8)
+    _native.prepare(rgb, to_bgr, None, out)
+    return out
+
+
 def empty_batch(count: int, info: ModelInfo) -> Pixels:
     """Uninitialised (count, height, width, 3) uint8 pixels, of the size that a model takes."""
     return np.empty((count, *info.shape), np.uint8)

@@ -87,10 +87,8 @@ def _pictures(keys: Iterable[str], stored: Stored) -> dict[str, tuple[int, str]]
     for number, key in enumerate(distinct):
         with suppress(ImageError):
             picture = stored(key)
-            pictures[key] = (
-                number,
-                base64.b64encode(thumbnail(key if picture is None else picture, side)).decode(),
-            )
+            jpeg = thumbnail(key if picture is None else picture, side)
+            pictures[key] = number, base64.b64encode(jpeg).decode()
     return pictures
 
 

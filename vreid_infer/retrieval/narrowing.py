@@ -21,11 +21,17 @@ def filter_for(
     window = labels.window_of(since, until)
     if cameras is None:
         return Filter(window=window)
+    known = checked_camera_ids(gallery, db, cameras)
+    return Filter([known[name] for name in cameras if name in known], window)
+
+
+def checked_camera_ids(gallery: str, db: Db, asked_for: list[str]) -> dict[str, int]:
+    """The numbers of all the cameras. Asking for one that no item has is an error, unless there are none."""
     known = item_table.camera_ids(db)
-    unknown = [name for name in cameras if name not in known]
+    unknown = [name for name in asked_for if name not in known]
     if unknown and block_table.count_items(db):
         raise labels.unknown_camera(gallery, unknown[0], known)
-    return Filter([known[name] for name in cameras if name in known], window)
+    return known
 
 
 def with_those_under_way(scanner: Scanner, db: Db, only: Filter) -> Scanner:

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from vreid_infer import _native
 from vreid_infer.backends.loading import on_gpu_or_cpu
 from vreid_infer.backends.onnx_file import open_session
 from vreid_infer.ingest.detection.classes import class_names, vehicle_classes
@@ -19,6 +18,7 @@ from vreid_infer.ingest.detection.layouts import layout_of
 from vreid_infer.models.formats import MAX_MODEL_BYTES
 from vreid_infer.pixels.images import Color, ImageInput, load, require_color, rgb_view
 from vreid_infer.pixels.overlaps import BoxRows, areas, clipped, overlaps
+from vreid_infer.pixels.preprocess import resized
 from vreid_infer.support.arrays import Pixels
 from vreid_infer.support.checks import require_number
 from vreid_infer.support.cores import thread_count
@@ -71,7 +71,8 @@ class Detector:
         width, height = self._size
         outputs = self._run(np.full((3, height, width), 0.5, np.float32))
         if not (layout := layout_of(outputs, self._size, metadata)):
-            raise self._unknown(f"the outputs { ({name: value.shape for name, value in outputs.items()}) }")
+            shapes = {name: value.shape for name, value in outputs.items()}
+            raise self._unknown(f"the outputs {shapes}")
         self._layout = layout
         self._classes = vehicle_classes(model, classes, class_names(metadata), layout.classes)
         log.info("opened %s as %s at %dx%d, for classes %s", model, layout.name, *self._size, self._classes)
@@ -135,10 +136,9 @@ class Detector:
         left, top = (size - fitted) // 2 if feed.fit == "pad around" else (0, 0)
 
         width, height = fitted
-        resized = np.empty((height, width, 3), np.uint8)
-        _native.prepare(pixels, feed.is_bgr, None, resized)
+        picture = resized(pixels, width, height, feed.is_bgr)
         planes = np.full((3, size[1], size[0]), PADDING, np.float32)
-        planes[:, top : top + height, left : left + width] = resized.transpose(2, 0, 1)
+        planes[:, top : top + height, left : left + width] = picture.transpose(2, 0, 1)
         planes -= np.array(feed.mean, np.float32)[:, None, None]
         planes /= np.array(feed.std, np.float32)[:, None, None]
         return planes, np.tile(fitted / own, 2), np.array([left, top, left, top], np.float64)

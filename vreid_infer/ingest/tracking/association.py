@@ -36,9 +36,8 @@ def by_position(trails: Sequence[Trail], expected: BoxRows, shots: Sequence[Shot
     likeness = np.array([trail.look for trail in trails]) @ np.array([shot.look for shot in shots]).T
     is_near = overlap > np.where(scores < WEAK_SCORE, MIN_OVERLAP_IF_WEAK, MIN_OVERLAP)
     bonus = SURE_TRAIL_BONUS * np.array([[bool(trail.id)] for trail in trails])
-    return _best_pairs(
-        overlap + likeness + SCORE_WEIGHT * scores + bonus, is_near & (likeness > MIN_LIKENESS)
-    )
+    merits = overlap + likeness + SCORE_WEIGHT * scores + bonus
+    return _best_pairs(merits, is_near & (likeness > MIN_LIKENESS))
 
 
 def by_appearance(
@@ -55,9 +54,8 @@ def by_appearance(
     columns = np.flatnonzero(is_reachable.any(0))
     if not len(rows):
         return []
-    crops = [trails[row].shots[0].crop for row in rows.tolist()] + [
-        shots[column].crop for column in columns.tolist()
-    ]
+    crops = [trails[row].shots[0].crop for row in rows.tolist()]
+    crops += [shots[column].crop for column in columns.tolist()]
     of_trails, of_shots = np.split(embed(crops), [len(rows)])
     cosines = np.zeros(is_reachable.shape)
     cosines[np.ix_(rows, columns)] = of_trails @ of_shots.T

@@ -3,12 +3,11 @@
 from collections.abc import Iterable
 
 from vreid_infer.embedder import Embedder
-from vreid_infer.ingest.crops import encoded, pooled_vectors
+from vreid_infer.ingest.crops import encoded, pooled_vectors, store_pooled
 from vreid_infer.ingest.tracking.trail import Track
 from vreid_infer.retrieval.gallery import Gallery
 from vreid_infer.retrieval.labels import items_of
 from vreid_infer.retrieval.storage.detail_table import Details, box_of
-from vreid_infer.support.arrays import unit_rows
 
 
 def add_tracks(gallery: Gallery, embedder: Embedder, tracks: Iterable[Track], camera: str) -> list[str]:
@@ -29,10 +28,7 @@ def add_tracks(gallery: Gallery, embedder: Embedder, tracks: Iterable[Track], ca
     gallery.claim_for(embedder.info)
     items = items_of(latest, camera, [track.start for track in latest.values()], None)
     details = list(map(details_of, latest.values()))
-    units = unit_rows(pooled_vectors(embedder, [one.crops for one in details]), "the pooled vectors")
-    with gallery.records(write=True) as records:
-        records.remove(list(latest))
-        records.add(units, items, details=details)
+    store_pooled(gallery, pooled_vectors(embedder, [one.crops for one in details]), items, details)
     return list(latest)
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vreid_infer import _native
 from vreid_infer.pixels.overlaps import BoxRows
+from vreid_infer.pixels.preprocess import resized
 from vreid_infer.support.arrays import Pixels, Vectors
 
 MAX_SHOTS = 4
@@ -29,16 +29,13 @@ class Shot:
         """The same with pixels of its own, so that its frame can be freed or written over."""
         height, width, _ = self.crop.shape
         zoom = min(1, MAX_SIDE / max(height, width))
-        crop = np.empty((max(1, round(zoom * height)), max(1, round(zoom * width)), 3), np.uint8)
-        _native.prepare(self.crop, False, None, crop)
+        crop = resized(self.crop, max(1, round(zoom * width)), max(1, round(zoom * height)))
         return replace(self, crop=crop)
 
 
 def look_of(crop: Pixels) -> Vectors:
     """A crop at 8x8 pixels as a unit vector. The product of two is their correlation."""
-    tiny = np.empty((LOOK_SIDE, LOOK_SIDE, 3), np.uint8)
-    _native.prepare(crop, False, None, tiny)
-    look = tiny.ravel().astype(np.float32)
+    look = resized(crop, LOOK_SIDE, LOOK_SIDE).ravel().astype(np.float32)
     look -= look.mean()
     # The last entry makes two plain surfaces alike, which have no pattern to correlate.
     look = np.append(look, np.float32(LOOK_SIDE))

@@ -9,9 +9,10 @@ import numpy as np
 from vreid_infer.retrieval import labels
 from vreid_infer.retrieval.gallery import Gallery
 from vreid_infer.retrieval.labels import Time
+from vreid_infer.retrieval.narrowing import checked_camera_ids
 from vreid_infer.retrieval.sightings import Sighting, sighting_of
 from vreid_infer.retrieval.stamps import ImageStamp
-from vreid_infer.retrieval.storage import block_table, detail_table, item_table
+from vreid_infer.retrieval.storage import detail_table
 from vreid_infer.retrieval.storage.item_table import Item
 from vreid_infer.retrieval.vehicles.evidence import Labels, label_items
 from vreid_infer.retrieval.vehicles.neighbours import centre_by_camera, neighbours_of
@@ -47,10 +48,8 @@ def read_seen(
     wanted = labels.camera_names(cameras)
     with gallery.records() as records:
         db = records.db
-        known = item_table.camera_ids(db)
-        for name in (*(wanted or ()), *(str(name) for pair in travel or () for name in pair)):
-            if name not in known and block_table.count_items(db):
-                raise labels.unknown_camera("the gallery", name, known)
+        travelled = [str(name) for pair in travel or () for name in pair]
+        known = checked_camera_ids("the gallery", db, [*(wanted or ()), *travelled])
 
         sightings = []
         is_timed = []
