@@ -23,7 +23,7 @@ WITH_PEERS = (
     "ranking",
     "video",
 )
-OTHERS = "endurance", "service", "limits", "training", "views", "vehicles", "day", "ablation", "gpu"
+OTHERS = "endurance", "service", "limits", "training", "views", "vehicles", "day", "ablation", "host"
 
 
 def hold_to_avx2(scratch: Path) -> None:

@@ -12,7 +12,7 @@ set(PYBIND11_FINDPYTHON ON)
 find_package(pybind11 CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
-pybind11_add_module(_native NO_EXTRAS bindings.cpp kernels.cpp ranking_bindings.cpp scan.cpp)
+pybind11_add_module(_native NO_EXTRAS bindings.cpp crop_bindings.cpp kernels.cpp ranking_bindings.cpp scan.cpp)
 target_compile_features(_native PRIVATE cxx_std_17)
 # Without -fno-trapping-math, loops that hold a float minimum stay scalar.
 target_compile_options(_native PRIVATE -O3 -fno-trapping-math -ffp-contract=fast -Wall -Wextra -Wno-psabi)

@@ -82,9 +82,11 @@ py::tuple blur_basis(int length, const std::array<double, 3>& sigmas) {
 
 }  // namespace
 
+void bind_crops(py::module_& m);
 void bind_ranking(py::module_& m);
 
 PYBIND11_MODULE(_native, m) {
+  bind_crops(m);
   bind_ranking(m);
   m.attr("MAX_SIDE") = kMaxSide;
   m.attr("THREADS_PER_BLOCK") = kThreadsPerBlock;

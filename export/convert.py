@@ -7,8 +7,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from vreid_infer.backends.buckets import default_batch_size
 from vreid_infer.backends.cuda import driver
+from vreid_infer.backends.cuda.buckets import default_batch_size
 from vreid_infer.backends.loading import served_file
 from vreid_infer.backends.onnx_cpu import OnnxBackend
 from vreid_infer.backends.onnx_file import OnnxFile
@@ -22,6 +22,7 @@ from vreid_infer.export.graph import serialise, to_proto
 from vreid_infer.export.int8 import quantize
 from vreid_infer.export.parity import Parity, check_parity, required_cosine
 from vreid_infer.export.planning import choose_target, divide_crops, exported_info
+from vreid_infer.export.shapes import remove_shape_arithmetic
 from vreid_infer.export.source import open_source
 from vreid_infer.export.stored_record import require_replaceable, would_replace
 from vreid_infer.export.targets import FORMS, Form
@@ -115,6 +116,8 @@ def export(
     if converting:
         expose_products(model)
         regroup_gelus(model)
+        if info.target != "onnxruntime":
+            remove_shape_arithmetic(model)
         _lower_precision(model, info, reference.info, chosen.to_calibrate or chosen.to_check)
         _adapt_input(model, info)
     content = serialise(model, info)

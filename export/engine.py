@@ -15,7 +15,7 @@ from vreid_infer.support.caches import cache_folder
 from vreid_infer.support.errors import RunError
 from vreid_infer.support.files import write_file
 
-USUAL_BATCH = 16  # what TensorRT tunes its kernels for
+USUAL_BATCH = 12  # what the general profile is tuned for
 
 
 def build_engine(model: onnx.ModelProto, info: ModelInfo, gpu: int, max_batch: int) -> Engine:
@@ -39,10 +39,11 @@ def build_plan(trt: Any, model: onnx.ModelProto, max_batch: int, timing_cache: P
         reasons = "; ".join(parser.get_error(n).desc() for n in range(parser.num_errors))
         raise RunError(f"TensorRT {trt.__version__} cannot read the graph: {reasons}")
     config = builder.create_builder_config()
-    profile = builder.create_optimization_profile()
     image = [side.dim_value for side in model.graph.input[0].type.tensor_type.shape.dim[1:]]
-    profile.set_shape(INPUT, *([batch, *image] for batch in (1, min(USUAL_BATCH, max_batch), max_batch)))
-    config.add_optimization_profile(profile)
+    for batches in batch_profiles(max_batch):
+        profile = builder.create_optimization_profile()
+        profile.set_shape(INPUT, *([batch, *image] for batch in batches))
+        config.add_optimization_profile(profile)
     if timing_cache:
         timings = config.create_timing_cache(timing_cache.read_bytes() if timing_cache.is_file() else b"")
         if timings is None or not config.set_timing_cache(timings, False):  # damaged, or another device's
@@ -54,3 +55,13 @@ def build_plan(trt: Any, model: onnx.ModelProto, max_batch: int, timing_cache: P
     if timing_cache:
         write_file(timing_cache, bytes(config.get_timing_cache().serialize()))
     return bytes(plan)
+
+
+def batch_profiles(max_batch: int) -> list[tuple[int, int, int]]:
+    """The least, the tuned and the largest batch of each profile. Other programs use the first alone."""
+    general = 1, min(USUAL_BATCH, max_batch), max_batch
+    one_image = 1, 1, 1
+    large = general[1], max_batch, max_batch
+    return list(
+        dict.fromkeys([general, one_image, large] if max_batch > USUAL_BATCH else [general, one_image])
+    )

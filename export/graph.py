@@ -54,8 +54,13 @@ def works_on_maps(node: ir.Node) -> bool:
     transformer, whose heavy work `tokens` finds.
     """
     if node.op_type == "Conv":
-        return not _cuts_patches(node) and any(map(_is_feature_map, (*data_inputs(node), *node.outputs)))
+        return not cuts_patches(node) and any(map(_is_feature_map, (*data_inputs(node), *node.outputs)))
     return node.op_type in MAP_OPS and any(map(_is_feature_map, data_inputs(node)))
+
+
+def cuts_patches(conv: ir.Node) -> bool:
+    """Whether a Conv node makes a transformer's tokens."""
+    return min(conv.attributes.get_ints("strides", (1,))) >= MIN_PATCH
 
 
 def add_constant(graph: ir.Graph, array: ArrayLike, name: str | None = None) -> ir.Value:
@@ -118,7 +123,3 @@ def _comes_from_tokens(value: ir.Value) -> bool:
             return True
         value = next((given for given in inputs if dims_of(given) == dims_of(value)), inputs[0])
     return False
-
-
-def _cuts_patches(conv: ir.Node) -> bool:
-    return min(conv.attributes.get_ints("strides", (1,))) >= MIN_PATCH

@@ -1,20 +1,23 @@
 """FP16 in two senses: as the storage of an FP32 model's weights, and as TensorRT's arithmetic."""
 
+from typing import Any
+
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 
 from vreid_infer.export.graph import (
+    SELECTING_OPS,
     add_constant,
     add_node,
     array_of,
-    data_inputs,
     inputs_of,
     prune,
     take_over,
     works_on_maps,
 )
 from vreid_infer.export.probing import tensors_on
-from vreid_infer.export.tokens import attention_products, weight_products
+from vreid_infer.export.tokens import REARRANGING_OPS, token_work
 from vreid_infer.models.weights import HALF
 from vreid_infer.support.arrays import Pixels
 
@@ -41,41 +44,66 @@ def restore_weights(model: ir.Model) -> None:
     prune(model)
 
 
-def compute_in_half(model: ir.Model, crops: Pixels) -> None:
-    """Do the work on maps and a transformer's products in FP16, but none that nears its limit on the crops.
+def heavy_nodes(graph: ir.Graph) -> set[ir.Node]:
+    """The nodes of a float graph that bear FP16: the work on maps, and a transformer's.
 
-    Coordinates, softmax, Gram matrices, powers, norms and the sums that carry tokens along stay FP32.
+    Coordinates, gates, Gram matrices, powers, norms, the sums that carry tokens along and the head do not.
     """
+    return {*filter(works_on_maps, graph), *token_work(graph)}
+
+
+def compute_in_half(model: ir.Model, crops: Pixels, nodes: set[ir.Node] | None = None) -> None:
+    """Run `nodes` in FP16, by default the heavy ones, but none that nears its limit on the crops."""
+    prune(model)
     graph = model.graph
+    wanted = heavy_nodes(graph) if nodes is None else nodes
     twins: dict[ir.Value, ir.Value] = {}
-    for node in [*filter(works_on_maps, graph), *_safe_products(model, crops)]:
-        operands = inputs_of(node) if node.op_type == "Conv" else data_inputs(node)
+    for node in _safe(model, [node for node in graph if node in wanted], crops):
+        operands = _float_operands(node)
         for operand in operands:
             if operand not in twins:
                 twins[operand] = _halved(graph, operand)
         inputs = [twins[value] if value in operands else value for value in node.inputs]
-        half = ir.tape.Tape(graph).op(node.op_type, inputs, node.attributes)
-        half.name = f"{node.outputs[0].name}{HALF}"
-        widened = add_node(graph, "Cast", half, to=ir.DataType.FLOAT)  # pruned if no FP32 node reads it
-        take_over(node.outputs[0], widened)
-        twins[widened] = half
+        halved = ir.node(node.op_type, inputs, node.attributes, num_outputs=len(node.outputs), graph=graph)
+        for result, half in zip(node.outputs, halved.outputs, strict=True):
+            if node.op_type == "QuantizeLinear":  # its result has integers
+                take_over(result, half)
+                continue
+            half.name = f"{result.name}{HALF}"
+            widened = add_node(graph, "Cast", half, to=ir.DataType.FLOAT)  # pruned if no FP32 node reads it
+            take_over(result, widened)
+            twins[widened] = half
 
 
-def _safe_products(model: ir.Model, crops: Pixels) -> list[ir.Node]:
+def _float_operands(node: ir.Node) -> list[ir.Value]:
+    """The inputs that must have the node's own type, and not its integers, axes or sizes."""
+    inputs = inputs_of(node)
+    if node.op_type == "QuantizeLinear":
+        return inputs[:2]
+    if node.op_type == "DequantizeLinear":
+        return inputs[1:2]
+    return inputs[:1] if node.op_type in SELECTING_OPS | REARRANGING_OPS else inputs
+
+
+def _safe(model: ir.Model, nodes: list[ir.Node], crops: Pixels) -> list[ir.Node]:
     """ONNX Runtime's CPU computes FP16 nodes in FP32, so no later check there would see an overflow."""
-    products = [*weight_products(model.graph), *attention_products(model.graph)]
-    around = [tensor for node in products for tensor in (*inputs_of(node), *node.outputs)]
-    computed = [tensor for tensor in dict.fromkeys(around) if not tensor.is_initializer()]
-    loud = set()
+    around = dict.fromkeys(tensor for node in nodes for tensor in (*_float_operands(node), *node.outputs))
+    computed = [tensor for tensor in around if not tensor.is_initializer()]
+    loud = {tensor for tensor in around if tensor.is_initializer() and _is_loud(array_of(tensor))}
     for arrays in tensors_on(model, computed, crops[:PROBED_CROPS]):
-        for tensor, array in zip(computed, arrays, strict=True):
-            if abs(array).max() > SAFE_PEAK:
-                loud.add(tensor)
-    return [node for node in products if loud.isdisjoint([*node.inputs, *node.outputs])]
+        loud.update(tensor for tensor, array in zip(computed, arrays, strict=True) if _is_loud(array))
+    return [node for node in nodes if loud.isdisjoint([*node.inputs, *node.outputs])]
+
+
+def _is_loud(array: NDArray[Any]) -> bool:
+    return bool(max(float(array.max(initial=0)), -float(array.min(initial=0))) > SAFE_PEAK)
 
 
 def _halved(graph: ir.Graph, value: ir.Value) -> ir.Value:
     name = f"{value.name}{HALF}"
-    if value.is_initializer():
-        return add_constant(graph, array_of(value).astype(np.float16), name)
-    return add_node(graph, "Cast", value, result=name, to=ir.DataType.FLOAT16)
+    if not value.is_initializer():
+        return add_node(graph, "Cast", value, result=name, to=ir.DataType.FLOAT16)
+    array = array_of(value)
+    if any(node.op_type.endswith("uantizeLinear") for node in value.consumers()):
+        array = np.maximum(array, np.finfo(np.float16).smallest_subnormal)  # a scale must stay above zero
+    return add_constant(graph, array.astype(np.float16), name)

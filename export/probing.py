@@ -1,6 +1,6 @@
 """Runs a float graph to see what its inner tensors hold."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import onnx
 import onnx_ir as ir
@@ -14,6 +14,13 @@ from vreid_infer.support.cores import thread_count
 
 def tensors_on(model: ir.Model, tensors: Sequence[ir.Value], crops: Pixels) -> Iterator[list[Vectors]]:
     """For each of the prepared crops, the values of these tensors. Without tensors, nothing is run."""
+    return tensors_on_batches(model, tensors, crops[:, None])
+
+
+def tensors_on_batches(
+    model: ir.Model, tensors: Sequence[ir.Value], batches: Iterable[Pixels]
+) -> Iterator[list[Vectors]]:
+    """The same for each of several batches."""
     if not tensors:
         return
     probe = to_proto(model)
@@ -23,8 +30,8 @@ def tensors_on(model: ir.Model, tensors: Sequence[ir.Value], crops: Pixels) -> I
     probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names))
     session = OnnxFile(probe.SerializeToString(), "the float model").open(thread_count(None))
     del probe
-    for crop in crops:
-        yield session.run(names, {INPUT: crop[None]})
+    for batch in batches:
+        yield session.run(names, {INPUT: batch})
 
 
 def _keep_makers_of(graph: onnx.GraphProto, names: list[str | None]) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import onnx
 
+from vreid_infer.backends.onnx_file import OnnxFile
 from vreid_infer.models.calibration import Calibration
 from vreid_infer.models.engine_file import read_engine, write_engine
 from vreid_infer.models.formats import ENGINE, MAX_MODEL_BYTES, ONNX, format_of
@@ -20,8 +21,7 @@ def read_record(path: Path) -> ModelInfo:
     if kind is ENGINE:
         return read_engine(path).info
     if kind is ONNX:
-        entries = onnx.load(path, "protobuf", load_external_data=False).metadata_props
-        return ModelInfo.from_metadata({entry.key: entry.value for entry in entries}, path)
+        return OnnxFile.read(path).record()
     with import_extra("safetensors", "train").safe_open(path, "np") as file:
         return ModelInfo.from_metadata(file.metadata(), path)
 

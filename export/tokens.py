@@ -2,11 +2,12 @@
 
 import onnx_ir as ir
 
-from vreid_infer.export.graph import add_node, array_of, dims_of, inputs_of, prune, take_over
+from vreid_infer.export.graph import add_node, array_of, cuts_patches, dims_of, inputs_of, prune, take_over
 
 MIN_WIDTH = 32  # of a weight matrix that is worth lowering
 REARRANGING_OPS = {"Reshape", "Transpose", "Slice", "Split", "Squeeze", "Unsqueeze", "Gather", "Identity"}
 SCALING_OPS = {"Add", "Sub", "Mul", "Div", "Neg", "Concat"}  # biases, attention's scale, rotary positions
+LIGHT_OPS = {"Add", "Mul", "Div", "Erf", "Tanh", "Sigmoid", "Relu", "Softmax", *REARRANGING_OPS}
 
 
 def weight_products(graph: ir.Graph) -> list[ir.Node]:
@@ -34,6 +35,25 @@ def attention_products(graph: ir.Graph) -> list[ir.Node]:
         elif node.op_type == "MatMul" and node.inputs[1] in projected:
             products.append(node)
     return products
+
+
+def token_work(graph: ir.Graph) -> list[ir.Node]:
+    """A transformer's products, and the light nodes that read nothing else: biases, heads, softmax and GELU.
+
+    A sum of two computed tensors is not among them, since those sums carry the tokens along.
+    """
+    products = {*weight_products(graph), *attention_products(graph)}
+    products.update(node for node in graph if node.op_type == "Conv" and cuts_patches(node))
+    results: set[ir.Value] = set()
+    work = []
+    for node in graph:
+        data = inputs_of(node)[:1] if node.op_type in REARRANGING_OPS else inputs_of(node)
+        computed = [value for value in data if not value.is_initializer()]
+        is_light = node.op_type in LIGHT_OPS and not (node.op_type == "Add" and len(computed) > 1)
+        if node in products or (is_light and computed and results.issuperset(computed)):
+            results.update(node.outputs)
+            work.append(node)
+    return work
 
 
 def expose_products(model: ir.Model) -> None:

@@ -7,7 +7,7 @@ from recipes.sources import sources_from_command_line
 from vreid_infer.backends.loading import read_info
 from vreid_infer.export.convert import export
 from vreid_infer.export.int8.products import measure_spreads
-from vreid_infer.export.named_forms import LARGE_SPREADS
+from vreid_infer.export.served_forms import LARGE_SPREADS
 from vreid_infer.export.source import open_source
 from vreid_infer.models.assembly import borrowed_weights
 from vreid_infer.models.named import LARGE, SMALL

@@ -1,20 +1,16 @@
-import ctypes
 import functools
-import gc
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import cv2
 import pytest
 import torch
 
+from tests import stand_ins
 from tests.helpers import tiny_checkpoint
 from vreid_infer import Embedder
-from vreid_infer.backends.cuda import driver, kernels
+from vreid_infer.backends.cuda import driver
 from vreid_infer.cli.entry import main
-from vreid_infer.export import engine
 from vreid_infer.export.convert import export
 from vreid_infer.reports.drawing import draw_vehicle
 
@@ -93,31 +89,17 @@ def exported(checkpoint, crops):
 
 @pytest.fixture(scope="session")
 def host_kernels(tmp_path_factory):
-    library, source = (
-        tmp_path_factory.mktemp("kernels") / "host.so",
-        Path(__file__).with_name("csrc") / "host_kernels.cpp",
-    )
-    flags = ["-std=c++17", "-O2", "-ffp-contract=off", "-fno-strict-aliasing", "-shared", "-fPIC"]
-    subprocess.run(["c++", *flags, "-I", kernels.SOURCES, source, "-o", library], check=True)
-    return ctypes.CDLL(str(library))
+    return stand_ins.build_host_kernels(tmp_path_factory.mktemp("kernels"))
 
 
 @pytest.fixture
-def fake_gpu(host_kernels, monkeypatch, tmp_path):
-    """Puts the stand-ins of fake_cuda.py in place, and gives the TensorRT one."""
+def fake_gpu(host_kernels):
+    """Puts the stand-ins in place, and gives them."""
     pytest.importorskip("cuda.bindings")
     if driver.gpu_count():
         pytest.skip("the stand-ins must not meet a real driver; the gpu tests cover this")
-    from tests import fake_cuda
-
-    trt = fake_cuda.TensorRT(fake_cuda.Driver(host_kernels))
-    monkeypatch.setattr(driver, "api", lambda: trt.driver)
-    monkeypatch.setattr(driver, "gpu_count", lambda: 1)
-    monkeypatch.setattr(engine, "build_plan", lambda trt, model, *rest: model.SerializeToString())
-    monkeypatch.setitem(sys.modules, "tensorrt", trt)
-    yield trt
-    gc.collect()
-    driver.get_device.cache_clear()
+    with stand_ins.installed(host_kernels) as fakes:
+        yield fakes
 
 
 @pytest.fixture

@@ -200,3 +200,22 @@ def street_detector(path, names="{0: 'car'}"):
     onnx.helper.set_model_props(model, {"names": names})
     onnx.save(model, path)
     return path
+
+
+def to_nv12(bgr):
+    """A (1.5 H, W) NV12 frame, by OpenCV's BT.601 in the limited range."""
+    height, width, _ = bgr.shape
+    planar = cv2.cvtColor(bgr, cv2.COLOR_BGR2YUV_I420)
+    return np.vstack([planar[:height], planar[height:].reshape(2, -1).T.reshape(-1, width)])
+
+
+def from_nv12(planes, matrix, range):
+    """RGB in float64, by inverting the equations with which ITU-R's recommendations encode it."""
+    red, blue = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}[matrix]
+    luma = np.array([red, 1 - red - blue, blue])
+    encoding = np.array([luma, ([0, 0, 1] - luma) / (2 - 2 * blue), ([1, 0, 0] - luma) / (2 - 2 * red)])
+    zeros, spans = ([16, 128, 128], [219, 224, 224]) if range == "limited" else ([0, 128, 128], [255] * 3)
+    height = len(planes) * 2 // 3
+    chroma = planes[height:].reshape(height // 2, -1, 2).repeat(2, 0).repeat(2, 1)
+    signals = (np.dstack([planes[:height], chroma]).astype(float) - zeros) / spans
+    return np.rint(255 * signals @ np.linalg.inv(encoding).T).clip(0, 255).astype(np.uint8)

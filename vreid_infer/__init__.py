@@ -13,12 +13,14 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 # ONNX Runtime uploads usage events unless this is set before it loads.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
+from vreid_infer.backends.cuda.vectors import GpuVectors
 from vreid_infer.datasets.dataset import Dataset, Sample
 from vreid_infer.datasets.layouts import read_dataset
 from vreid_infer.embedder import Embedder
 from vreid_infer.models.calibration import Calibration
 from vreid_infer.models.record import ModelInfo, Retinex
 from vreid_infer.pixels.decoding import ImageError
+from vreid_infer.pixels.nv12 import NV12
 from vreid_infer.pixels.preprocess import retinex
 from vreid_infer.retrieval.gallery import Gallery
 from vreid_infer.retrieval.hits import Hits
@@ -65,12 +67,14 @@ _ON_FIRST_USE = {
 logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 __all__ = [
+    "NV12",
     "Calibration",
     "Dataset",
     "Detector",
     "Embedder",
     "Gallery",
     "GalleryInfo",
+    "GpuVectors",
     "Hits",
     "ImageError",
     "IndexCounts",

@@ -23,6 +23,23 @@ def prepare(
 ) -> None:
     """Resize an HxWx3 image into `out` as RGB, then enhance it there if settings are given."""
 
+CROPS_PER_LAUNCH: int
+CROP_JOB_BYTES: int
+
+def box_spans(
+    boxes: NDArray[Any], height: int, width: int, nearest: bool, /
+) -> tuple[NDArray[Any], list[tuple[int, int]]]:
+    """Each box's top, left, height and width in a frame; and the row and fault of each that has no pixels."""
+
+def read_crops(table: NDArray[Any], /) -> list[Pixels]:
+    """The (H, W, 3) RGB pixels of each crop in a table, all of which are on the host."""
+
+def stage_crops(table: NDArray[Any], pinned: Pixels, device: int) -> tuple[int, int]:
+    """Pack the host's crops into `pinned`, and point their rows to its future copy at `device`.
+
+    Returns how many leading rows are ready, and how many bytes they took.
+    """
+
 THREADS_PER_BLOCK: int
 VECTOR_BYTES: int
 

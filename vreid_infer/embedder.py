@@ -4,28 +4,31 @@ import ctypes
 import logging
 import os
 import threading
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, overload
 
-from vreid_infer.backends.buckets import GpuBackend
-from vreid_infer.backends.cuda.frames import GpuArray, device_image
+import numpy as np
+
+from vreid_infer.backends.boxes import Boxed
+from vreid_infer.backends.cuda.vectors import GpuVectors
+from vreid_infer.backends.frames import Frame, any_series, open_frame
+from vreid_infer.backends.gpu import GpuBackend
+from vreid_infer.backends.gpu_results import boxes_on_gpu, images_on_gpu
 from vreid_infer.backends.loading import open_backend
 from vreid_infer.backends.merging import MergingBackend
-from vreid_infer.backends.pipeline import Blocks, OnError, checked, collect, stream, stream_gpu_crops
+from vreid_infer.backends.pipeline import OnError, checked, collect, raise_first, stream, stream_boxes
 from vreid_infer.backends.protocol import Backend
 from vreid_infer.models.named import model_reference
 from vreid_infer.models.record import ModelInfo
-from vreid_infer.pixels.boxes import Boxes, crop_boxes
-from vreid_infer.pixels.images import Color, ImageInput, load, require_color, rgb_view
-from vreid_infer.pixels.series import ImageSeries, image_series
+from vreid_infer.pixels.boxes import Boxes
+from vreid_infer.pixels.images import Color, require_color
 from vreid_infer.support.arrays import Vectors
 from vreid_infer.support.checks import require_choice
 from vreid_infer.support.cores import thread_count
 from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import PathLike
 
-Frame = ImageInput | GpuArray
-Images = ImageInput | Iterable[ImageInput]
+Images = Frame | Iterable[Frame]
 
 log = logging.getLogger(__name__)
 _reopening: dict[int, threading.Lock] = {}  # by process, since a fork may copy a lock that is held
@@ -81,14 +84,26 @@ class Embedder:
         """The device in use: "cpu" or "cuda:N"."""
         return self._opened.device
 
-    def embed(self, images: Images, *, color: Color = "bgr", on_error: OnError = "raise") -> Vectors:
+    @overload
+    def embed(
+        self, images: Images, *, color: Color = ..., on_error: OnError = ..., on_gpu: Literal[False] = ...
+    ) -> Vectors: ...
+    @overload
+    def embed(
+        self, images: Images, *, color: Color = ..., on_error: OnError = ..., on_gpu: Literal[True]
+    ) -> GpuVectors: ...
+    def embed(
+        self, images: Images, *, color: Color = "bgr", on_error: OnError = "raise", on_gpu: bool = False
+    ) -> Vectors | GpuVectors:
         """Embed pictures that each show one vehicle, at any size.
 
         Args:
             images: One image, an (N, H, W, 3) array, or any iterable of images. An image is a path, the
                 bytes of an image file, a PIL image, or a uint8 array of shape (H, W), (H, W, 3) or (H, W, 4).
+                Colour arrays may be in GPU memory, and a decoder's frames may be given as `NV12`.
             color: The channel order of arrays: "bgr", as OpenCV gives them, or "rgb".
             on_error: "raise", or "nan" to give an unreadable image a row of NaN.
+            on_gpu: Whether to leave the vectors in GPU memory, as `GpuVectors`, without waiting for them.
 
         Returns:
             (N, D) float32 unit vectors, one row for each image. One image gives (1, D).
@@ -96,6 +111,9 @@ class Embedder:
         Raises:
             ImageError: An image is unreadable. The message gives its position.
         """
+        if on_gpu:
+            _require_options(color, on_error)
+            return images_on_gpu(self._gpu_backend(), any_series(images, color), on_error)
         blocks = self.embed_stream(images, color=color, on_error=on_error)
         return collect(blocks, self.info.dim)
 
@@ -105,7 +123,7 @@ class Embedder:
         """Embed more pictures than one would hold or wait for, reading only a few batches ahead.
 
         Args:
-            images: Any iterable of paths, bytes of image files, PIL images or uint8 arrays.
+            images: Any iterable of the images that `embed` takes.
                 A generator may be endless, and may reuse its buffer.
             color: The channel order of arrays: "bgr", as OpenCV gives them, or "rgb".
             on_error: "raise" for an `ImageError` at an unreadable image, or "nan" for a row of NaN.
@@ -114,21 +132,42 @@ class Embedder:
             An iterator of (n, D) float32 blocks of unit vectors, with one row for each image, in order.
         """
         _require_options(color, on_error)
-        blocks = stream(self._backend(), image_series(images, color))
+        blocks = stream(self._backend(), any_series(images, color))
         return checked(blocks, "image", on_error)
 
+    @overload
     def embed_boxes(
-        self, frame: Frame, xyxy: Boxes, *, color: Color = "bgr", on_error: OnError = "raise"
-    ) -> Vectors:
+        self,
+        frame: Frame,
+        xyxy: Boxes,
+        *,
+        color: Color = ...,
+        on_error: OnError = ...,
+        on_gpu: Literal[False] = ...,
+    ) -> Vectors: ...
+    @overload
+    def embed_boxes(
+        self, frame: Frame, xyxy: Boxes, *, color: Color = ..., on_error: OnError = ..., on_gpu: Literal[True]
+    ) -> GpuVectors: ...
+    def embed_boxes(
+        self,
+        frame: Frame,
+        xyxy: Boxes,
+        *,
+        color: Color = "bgr",
+        on_error: OnError = "raise",
+        on_gpu: bool = False,
+    ) -> Vectors | GpuVectors:
         """Embed the vehicles that a detector found in one frame.
 
         Args:
             frame: An (H, W, 3) uint8 array or any other image that `embed` takes. It may be in GPU
-                memory, with DLPack or `__cuda_array_interface__`.
+                memory, with DLPack or `__cuda_array_interface__`, or a decoder's `NV12`.
             xyxy: (N, 4) corners x1, y1, x2, y2 in pixels: an array, a tensor, a list, or detections with
                 an `xyxy` attribute. They are rounded to whole pixels and clipped to the frame.
             color: The frame's channel order: "bgr", as OpenCV gives it, or "rgb".
             on_error: "raise", or "nan" to give an unusable box a row of NaN.
+            on_gpu: Whether to leave the vectors in GPU memory, as `GpuVectors`, without waiting for them.
 
         Returns:
             (N, D) float32 unit vectors, one row for each box.
@@ -137,21 +176,75 @@ class Embedder:
             ImageError: The frame is unreadable, or a box is outside it, reversed or not finite.
         """
         _require_options(color, on_error)
-        blocks = self._stream_boxes(frame, xyxy, color, nearest=False)
-        return collect(checked(blocks, "box", on_error), self.info.dim)
+        frames = [Boxed.of(open_frame(frame, color), xyxy)]
+        if on_gpu:
+            return boxes_on_gpu(self._gpu_backend(), frames, on_error)
+        return self._embed_boxed(frames, on_error)
+
+    @overload
+    def embed_frames(
+        self,
+        frames: Sequence[Frame],
+        xyxy: Sequence[Boxes],
+        *,
+        color: Color = ...,
+        on_error: OnError = ...,
+        on_gpu: Literal[False] = ...,
+    ) -> list[Vectors]: ...
+    @overload
+    def embed_frames(
+        self,
+        frames: Sequence[Frame],
+        xyxy: Sequence[Boxes],
+        *,
+        color: Color = ...,
+        on_error: OnError = ...,
+        on_gpu: Literal[True],
+    ) -> list[GpuVectors]: ...
+    def embed_frames(
+        self,
+        frames: Sequence[Frame],
+        xyxy: Sequence[Boxes],
+        *,
+        color: Color = "bgr",
+        on_error: OnError = "raise",
+        on_gpu: bool = False,
+    ) -> list[Vectors] | list[GpuVectors]:
+        """Embed the vehicles in several cameras' frames as one batch, which is faster than a call for each.
+
+        Args:
+            frames: Frames as `embed_boxes` takes them, of any mix of sizes and kinds.
+            xyxy: For each frame, its (N, 4) corners x1, y1, x2, y2 in pixels. A frame may have none.
+            color: The frames' channel order: "bgr", as OpenCV gives it, or "rgb".
+            on_error: "raise", or "nan" to give an unusable box a row of NaN.
+            on_gpu: Whether to leave the vectors in GPU memory, as `GpuVectors`, without waiting for them.
+
+        Returns:
+            For each frame, (N, D) float32 unit vectors, one row for each of its boxes.
+
+        Raises:
+            ImageError: A frame is unreadable, or a box is unusable. The message gives its position.
+        """
+        _require_options(color, on_error)
+        boxed = _boxed_frames(frames, xyxy, color, on_error)
+        counts = [len(frame.spans.rows) for frame in boxed]
+        if not counts:
+            return []
+        if on_gpu:
+            return boxes_on_gpu(self._gpu_backend(), boxed, on_error).split(counts)
+        return np.split(self._embed_boxed(boxed, on_error), np.cumsum(counts[:-1], dtype=int))
 
     def get_features(self, xyxy: Boxes, frame: Frame) -> Vectors:
         """Embed boxes as boxmot's trackers ask it: a box outside the frame takes the nearest pixels.
 
         Args:
             xyxy: (N, 4) corners x1, y1, x2, y2 in pixels. One that is not finite raises `ImageError`.
-            frame: An (H, W, 3) uint8 BGR array, on the host or in GPU memory.
+            frame: An (H, W, 3) uint8 BGR array, on the host or in GPU memory; or `NV12`.
 
         Returns:
             (N, D) float32 unit vectors, one row for each box.
         """
-        blocks = self._stream_boxes(frame, xyxy, "bgr", nearest=True)
-        return collect(checked(blocks, "box", "raise"), self.info.dim)
+        return self._embed_boxed([Boxed.of(open_frame(frame, "bgr"), xyxy, nearest=True)], "raise")
 
     def __getstate__(self) -> tuple[tuple[Any, ...], str]:
         return tuple(self._arguments), self.info.fingerprint
@@ -164,15 +257,18 @@ class Embedder:
         info = self.info
         return f"<Embedder {info.architecture} {info.precision} {info.fingerprint} on {self.device}>"
 
-    def _stream_boxes(self, frame: Any, xyxy: Boxes, color: Color, nearest: bool) -> Blocks:
-        """Crop where the frame is, if the backend can read it there, and otherwise on the host."""
-        backend = self._backend()
-        on_gpu = device_image(frame, color)
-        if on_gpu and isinstance(self._opened, GpuBackend) and self._opened.reads(on_gpu):
-            return stream_gpu_crops(self._opened, crop_boxes(on_gpu, xyxy, nearest))
-        pixels = on_gpu.download() if on_gpu else load(rgb_view(frame, color))
-        crops = crop_boxes(pixels, xyxy, nearest)
-        return stream(backend, ImageSeries(crops, len(crops), arrays_persist=True))
+    def _embed_boxed(self, frames: Sequence[Boxed], on_error: OnError) -> Vectors:
+        blocks = stream_boxes(self._backend(), frames)
+        return collect(checked(blocks, "box", on_error), self.info.dim)
+
+    def _gpu_backend(self) -> GpuBackend:
+        """The backend itself, since vectors that stay on the GPU share no batch with other calls."""
+        self._backend()
+        if not isinstance(self._opened, GpuBackend):
+            raise InputError(
+                'on_gpu=True needs an Embedder on a GPU, but this is on the CPU. Use device="cuda".'
+            )
+        return self._opened
 
     def _open(self, arguments: _Arguments, fingerprint: str | None = None) -> None:
         """Load the model. With a `fingerprint`, the file must still hold that very model."""
@@ -201,6 +297,25 @@ class Embedder:
         # The parent's threads did not survive the fork, so its backend can be neither used nor freed.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._opened))
         self._open(self._arguments._replace(device=self.device), self.info.fingerprint)
+
+
+def _boxed_frames(
+    frames: Sequence[Frame], xyxy: Sequence[Boxes], color: Color, on_error: OnError
+) -> list[Boxed]:
+    """Each frame with its boxes. Errors say which frame they are about."""
+    if len(frames) != len(xyxy):
+        raise InputError(
+            f"expected a set of boxes for each of {len(frames)} frames, got {len(xyxy)}. "
+            "Give [] for a frame without any, and use embed_boxes for a single frame."
+        )
+    boxed = []
+    for number, (frame, boxes) in enumerate(zip(frames, xyxy, strict=True)):
+        try:
+            boxed.append(Boxed.of(open_frame(frame, color), boxes))
+        except InputError as error:
+            raise type(error)(f"frame {number}: {error}") from error.__cause__
+        raise_first(boxed[-1].spans.errors, f"frame {number}, box", on_error)
+    return boxed
 
 
 def _require_options(color: Color, on_error: OnError) -> None:

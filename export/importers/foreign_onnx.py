@@ -66,6 +66,7 @@ class _Original:
     """The foreign model as a backend, fed by NumPy."""
 
     device = "cpu"
+    cropper = None
     lanes = 1
     batch_size = 4
 

@@ -26,6 +26,7 @@ MOVED_SHARE = 0.45  # of a channel's excess width, on a log scale, that moves in
 MIXED_CHANNELS = 16
 TOKEN_LIMIT = 127
 TINY = np.float32(1e-12)
+TINY_IN_HALF = np.float32(2**-12)  # for TensorRT's signed form, which is scaled in FP16
 
 Spreads = dict[str, Floats]  # by the name of a product's weights: (2, C), each input channel's mean and width
 
@@ -73,7 +74,7 @@ def _quantize(
     if _is_worth_mixing(matrix):
         evened, widened = _mixed(graph, evened, widened)
 
-    peak = op("Max", op("ReduceMax", op("Abs", evened), [-1]), TINY)
+    peak = op("Max", op("ReduceMax", op("Abs", evened), [-1]), TINY if zero else TINY_IN_HALF)
     step = add_constant(graph, np.float32(1 / TOKEN_LIMIT))
     origin = add_constant(graph, zero)
     integers = op("QuantizeLinear", op("Mul", evened, op("Reciprocal", peak)), step, origin)

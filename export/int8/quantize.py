@@ -23,6 +23,7 @@ from vreid_infer.export.graph import (
     take_over,
     works_on_maps,
 )
+from vreid_infer.export.half import compute_in_half, heavy_nodes
 from vreid_infer.export.int8.equalize import equalize
 from vreid_infer.export.int8.products import Spreads, measure_spreads, quantize_products
 from vreid_infer.export.int8.ranges import Floats, Grid, Observed, observe
@@ -33,6 +34,8 @@ from vreid_infer.support.arrays import Pixels
 CPU_WEIGHT_LIMIT = 64
 TENSORRT_WEIGHT_LIMIT = 127
 EQUALIZING_CROPS = 32
+HALF_SCALES_OPSET = 19  # the first whose Q/DQ nodes take FP16
+HALF_SCALES_IR_VERSION = 9
 
 
 def quantize_for_cpu(model: ir.Model, crops: Pixels) -> None:
@@ -49,11 +52,19 @@ def quantize_products_for_cpu(model: ir.Model, spreads: Spreads) -> None:
 
 
 def quantize_for_tensorrt(model: ir.Model, crops: Pixels) -> None:
-    """Quantise for TensorRT. `crops` are typical inputs, prepared as (N, H, W, 3) RGB."""
+    """Quantise for TensorRT, with the rest of the heavy work in FP16. `crops` are as for the CPU."""
+    graph = model.graph
     spreads = measure_spreads(model, crops)
-    if _convolutions_in(model.graph):
+    has_maps = bool(_convolutions_in(graph))
+    if has_maps:
+        equalize(model, crops[:EQUALIZING_CROPS])
+    light = set(graph) - heavy_nodes(graph)
+    if has_maps:
         _quantize_maps_for_tensorrt(model, crops)
     quantize_products(model, spreads, TENSORRT_WEIGHT_LIMIT, np.int8(0))
+    model.opset_imports[""] = max(model.opset_imports[""], HALF_SCALES_OPSET)
+    model.ir_version = max(model.ir_version, HALF_SCALES_IR_VERSION)
+    compute_in_half(model, crops, set(graph) - light)
 
 
 def _quantize_maps_for_cpu(model: ir.Model, crops: Pixels) -> None:
@@ -84,9 +95,8 @@ def _quantize_maps_for_cpu(model: ir.Model, crops: Pixels) -> None:
 def _quantize_maps_for_tensorrt(model: ir.Model, crops: Pixels) -> None:
     """Put symmetric int8 at the inputs of convolutions and shortcuts; TensorRT fuses what lies between.
 
-    The stem stays in floats, because a symmetric grid cannot hold the pixels' 256 levels.
+    The stem is left out, because a symmetric grid cannot hold the pixels' 256 levels.
     """
-    equalize(model, crops[:EQUALIZING_CROPS])
     integer = _integer_nodes(model.graph)
     integer.remove(_convolutions_in(model.graph)[0])
     convolutions = [node for node in integer if node.op_type == "Conv"]
@@ -95,13 +105,19 @@ def _quantize_maps_for_tensorrt(model: ir.Model, crops: Pixels) -> None:
     for conv in convolutions:
         readers[data_inputs(conv)[0]].append(conv)
     for node in integer:
-        shortcuts = [tensor for tensor in inputs_of(node) if tensor.producer() not in convolutions]
-        if node.op_type == "Add" and len(shortcuts) == 1:  # and so a convolution's result is the other input
-            readers[shortcuts[0]].append(node)
+        for shortcut in _shortcuts(node, convolutions) if node.op_type == "Add" else ():
+            readers[shortcut].append(node)
 
     seen = observe(model, list(readers), crops)
     for tensor, observed in seen.items():
         _round_for(readers[tensor], model.graph, tensor, observed.symmetric_grid(), seen)
+
+
+def _shortcuts(total: ir.Node, convolutions: list[ir.Node]) -> list[ir.Value]:
+    """A sum's computed inputs, but for one convolution's result, in whose kernel TensorRT adds the rest."""
+    inputs = [tensor for tensor in inputs_of(total) if not tensor.is_initializer()]
+    fused = next((tensor for tensor in inputs if tensor.producer() in convolutions), None)
+    return [tensor for tensor in inputs if tensor is not fused]
 
 
 def _round_for(

@@ -1,15 +1,19 @@
 """Needs a GPU. Each backend is tested if its package is installed."""
 
 import gc
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 import numpy as np
 import onnxruntime as ort
 import pytest
 import torch
 
+from tests.backends.conftest import require_cuda_provider
+from tests.backends.cuda.test_kernels import check_the_crop_kernel
+from tests.backends.test_gpu_backends import check_that_replays_leave_the_host_alone
 from tests.helpers import (
     TINY_FLAGS,
     clustered,
@@ -19,36 +23,16 @@ from tests.helpers import (
     street,
     street_detector,
 )
-from vreid_infer import Detector, Embedder, Gallery, ModelInfo
-from vreid_infer.backends.cuda import driver, kernels
-from vreid_infer.backends.cuda.frames import device_image
+from vreid_infer import Detector, Embedder, Gallery
 from vreid_infer.backends.cuda.plugin import plugin_path
 from vreid_infer.cli.entry import main
 from vreid_infer.export.convert import export
 from vreid_infer.models.named import LARGE, SMALL, SMALL_1, model_file
-from vreid_infer.pixels.boxes import crop_boxes
-from vreid_infer.pixels.preprocess import prepare_batch
 from vreid_infer.train.inference.cuda_backend import kernel_warp
 from vreid_infer.train.models.perspective import warp
 
 pytestmark = pytest.mark.gpu
-
-
-def require_cuda_provider():
-    if "CUDAExecutionProvider" not in ort.get_available_providers():
-        pytest.skip("needs onnxruntime-gpu")
-
-
-@pytest.fixture(params=["pytorch", "onnxruntime", "tensorrt"])
-def model(request, checkpoint, exported, tmp_path):
-    if request.param == "pytorch":
-        return checkpoint
-    if request.param == "onnxruntime":
-        require_cuda_provider()
-        return exported("tensorrt", "fp16")
-    pytest.importorskip("tensorrt")
-    export(exported(), tmp_path / "m.engine", max_batch=16)
-    return tmp_path / "m.engine"
+each_backend = pytest.mark.parametrize("backend", ["pytorch", "onnxruntime", "tensorrt"], indirect=True)
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
@@ -62,15 +46,10 @@ def test_the_warp_kernel(layout, dtype, tolerance, shape):
 
 
 def test_the_crop_kernel():
-    frame = np.random.default_rng(0).integers(0, 256, (301, 403, 3), np.uint8)
-    boxes = [[0, 0, 403, 301], [402, 300, 403, 301], *([n, 2 * n, 30 + 5 * n, 20 + 4 * n] for n in range(70))]
-    out = torch.empty(len(boxes), 80, 80, 3, dtype=torch.uint8, device="cuda")
-    on_gpu = crop_boxes(device_image(torch.from_numpy(frame).cuda(), "bgr"), boxes)
-    kernels.resize_crops(driver.get_device(0), 0, on_gpu, out.data_ptr(), 80)
-    expected = prepare_batch(crop_boxes(frame, boxes), ModelInfo("sdlau", 80, 8, None))
-    assert np.abs(out.cpu().numpy().astype(int) - expected).max() <= 1
+    check_the_crop_kernel(lambda array: torch.from_numpy(array).cuda())
 
 
+@each_backend
 def test_any_batch_from_many_threads(model, checkpoint, crops):
     served, expected = Embedder(model, "cuda"), Embedder(checkpoint, "cpu").embed(crops * 3)
     with ThreadPoolExecutor(8) as pool:
@@ -118,6 +97,7 @@ def a_detector_that_waits_for_the_device():
         thread.join()
 
 
+@each_backend
 def test_serving_beside_a_detector(model, checkpoint, crops):
     served, expected = Embedder(model, "cuda"), Embedder(checkpoint, "cpu").embed(crops)
     with a_detector_that_waits_for_the_device() as errors:
@@ -126,27 +106,40 @@ def test_serving_beside_a_detector(model, checkpoint, crops):
     assert not errors
 
 
-def test_work_that_reads_the_host_is_never_replayed():
-    device = driver.get_device(0)
-    with device.current(), closing(driver.Resources(device)) as resources:
-        stream, memory, host = resources.stream(), resources.memory(16), resources.pinned((8,), np.uint8)
-        assert resources.graph(
-            stream, lambda: driver.call("cuMemcpyDtoDAsync", memory, memory + 8, 8, stream)
-        )
-        upload = "cuMemcpyHtoDAsync", memory, host.ctypes.data, 8, stream
-        assert resources.graph(stream, lambda: driver.call(*upload)) is None
+@each_backend
+def test_opening_beside_a_detector(model, checkpoint, crops):
+    with a_detector_that_waits_for_the_device():
+        served = Embedder(model, "cuda")
+    assert cosines(served.embed(crops), Embedder(checkpoint, "cpu").embed(crops)).mean() >= 0.999
 
 
-def test_a_frame_on_the_gpu_gives_the_hosts_vectors(model):
-    frame = (
-        torch.randint(0, 256, (30, 40, 3), dtype=torch.uint8).repeat_interleave(9, 0).repeat_interleave(9, 1)
-    )
-    served, boxes = Embedder(model, "cuda"), [[n, 2 * n, 30 + 4 * n, 20 + 5 * n] for n in range(70)]
-    with torch.cuda.stream(torch.cuda.Stream()):
-        found = served.embed_boxes(frame.cuda().flip(0).flip(0), boxes)
-    assert cosines(found, served.embed_boxes(frame.numpy(), boxes)).mean() >= 0.9995
+@each_backend
+def test_every_bucket_is_a_graph(model):
+    served = Embedder(model, "cuda")
+    assert all(ready.is_graph for slot in served._opened.slots for ready in slot.buckets.values())
 
 
+def test_a_replay_never_touches_the_host():
+    check_that_replays_leave_the_host_alone()
+
+
+def test_doctor_launches_our_kernel(capsys):
+    main(["doctor"])
+    assert re.search(r"cuda:0, our kernels +run on", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("target", ["boxmot", "ultralytics", "tensorrt"])
+def test_no_node_falls_back_to_the_cpu(exported, target):
+    """boxmot opens a model in this way."""
+    require_cuda_provider()
+    ort.preload_dlls()
+    options = ort.SessionOptions()
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    session = ort.InferenceSession(exported(target), options, providers=["CUDAExecutionProvider"])
+    assert session.get_providers()[0] == "CUDAExecutionProvider"
+
+
+@each_backend
 def test_reopening_leaks_no_gpu_memory(model, crops):
     free = []
     for _ in range(8):

@@ -51,7 +51,7 @@ def test_each_stage_gets_its_own_time(clock, embedder, crops):
         return result
 
     seen = []
-    backend = SimpleNamespace(info=embedder.info, device="cpu", batch_size=8, lanes=1)
+    backend = SimpleNamespace(info=embedder.info, device="cpu", batch_size=8, lanes=1, cropper=None)
     backend.run = lambda batch, alone: passing(
         0.02, seen.append(batch.copy()) or np.eye(len(batch), SMALL.dim, dtype="f4")
     )

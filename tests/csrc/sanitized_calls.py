@@ -16,6 +16,8 @@ spec.loader.exec_module(native)
 
 import vreid_infer  # noqa: E402
 from vreid_infer.backends.cuda import kernels  # noqa: E402
+from vreid_infer.backends.frames import open_frame  # noqa: E402
+from vreid_infer.pixels.crops import Crops, Picture  # noqa: E402
 from vreid_infer.retrieval import nearest  # noqa: E402
 
 assert nearest._native.__file__ == sys.argv[1]
@@ -53,12 +55,33 @@ def images():
         assert np.ptp(results, axis=0).max() <= 1
         native.blur_basis(side(300), sigmas)
 
-        image, size = batch[0], side(30)
-        on_gpu, on_host = np.empty((size, size, 3), np.uint8), np.empty((size, size, 3), np.uint8)
-        job = kernels._CropJob(on_gpu.ctypes.data, size)
-        job.crops[0] = kernels._Image(image.ctypes.data, image.shape[:2], image.strides, bgr)
-        host.vreid_crop(ctypes.byref(job), size * size + 9, 1)
-        native.prepare(image, bgr, None, on_host)
+
+def random_picture():
+    if rng.random() < 0.5:
+        return Picture.of(strided((side(99), side(99), 3)))
+    height, width = 2 * side(50), 2 * side(50)
+    luma, chroma = (rng.integers(0, 256, (rows, width), np.uint8)[::-1] for rows in (height, height // 2))
+    return open_frame(vreid_infer.NV12(luma, chroma, matrix="bt709", range="full"), "rgb")
+
+
+def crops():
+    """From boxes, through a staging buffer of any size, to the kernel's result."""
+    for _ in range(300):
+        picture, height, width = random_picture(), side(30), side(30)
+        boxes = rng.uniform(-9, 110, (side(9), 4))
+        boxes[rng.random(boxes.shape) < 0.05] = rng.choice([np.nan, np.inf, -1e300])
+        spans, _ = native.box_spans(boxes, picture.height, picture.width, bool(rng.integers(2)))
+        cut = Crops.cut(picture, spans)
+        arrays = cut.read()
+        staging = np.empty(side(100_000), np.uint8)
+        ready, _ = native.stage_crops(cut.table, staging, staging.ctypes.data)
+        assert cut.table["on_host"].tolist() == [False] * ready + [True] * (len(cut) - ready)
+
+        on_gpu, on_host = np.empty((2, len(cut), height, width, 3), np.uint8)
+        job = kernels.crop_job(cut.table, on_gpu.ctypes.data, height, width)
+        host.vreid_crop(job, height * width + 9, len(cut))
+        for array, row in zip(arrays, on_host, strict=True):
+            native.prepare(array, False, None, row)
         assert np.abs(on_gpu.astype(int) - on_host).max() <= 1
 
 
@@ -102,5 +125,6 @@ def rankings():
 
 if __name__ == "__main__":
     images()
+    crops()
     warps()
     rankings()

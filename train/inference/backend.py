@@ -18,6 +18,7 @@ class TorchBackend:
     """A `Backend` for a network as it is. It uses torch's thread pool, which belongs to the whole process."""
 
     lanes = 1
+    cropper = None
 
     def __init__(self, network: Network, device: str) -> None:
         self.device = str(torch_device(device))

@@ -1,18 +1,18 @@
 """Serves a checkpoint on CUDA: FP16, channels-last, folded batch norms and a CUDA graph for each bucket."""
 
-import contextlib
 import threading
-import time
-from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 
 import torch
 from torch import Tensor
 
-from vreid_infer.backends.buckets import GpuBackend, bucket_sizes, default_batch_size
 from vreid_infer.backends.cuda import driver, kernels
-from vreid_infer.backends.cuda.frames import DeviceImage
-from vreid_infer.support.arrays import Pixels, Vectors
+from vreid_infer.backends.cuda.buckets import default_batch_size
+from vreid_infer.backends.cuda.graphs import Enqueue, replay
+from vreid_infer.backends.cuda.slot import Slot
+from vreid_infer.backends.gpu import GpuBackend
 from vreid_infer.support.errors import RunError
 from vreid_infer.train.inference.half_network import HalfNetwork
 from vreid_infer.train.models.network import Network
@@ -26,8 +26,14 @@ class TorchCudaBackend(GpuBackend):
 
     def __init__(self, network: Network, gpu: int, threads: int) -> None:
         info = replace(network.info, retinex_in_graph=bool(network.info.retinex))
-        batch_size = default_batch_size(info)
-        super().__init__(info, gpu, threads, batch_size, [_Slot(network, gpu, batch_size)])
+        resources = driver.Resources(driver.get_device(gpu), owner=self)
+        stream = torch.cuda.Stream(gpu)  # torch's own, because its allocator files memory under its streams
+        with torch.cuda.device(gpu), resources.device.current():
+            slot = Slot(resources, stream.cuda_stream, info, default_batch_size(info))
+            runner = _Runner(network, slot, stream)
+            slot.prepare(runner.for_bucket, runner.record)
+        super().__init__(resources.device, threads, [slot])
+        self._runner = runner  # holds the graphs and their memory
 
 
 def kernel_warp(maps: Tensor, homography: Tensor) -> Tensor:
@@ -43,69 +49,57 @@ def kernel_warp(maps: Tensor, homography: Tensor) -> Tensor:
     return out
 
 
-class _Slot:
-    def __init__(self, network: Network, gpu: int, batch_size: int) -> None:
-        self._gpu = gpu
-        self._stream = torch.cuda.Stream(gpu)
-        self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
-        self._pool = torch.cuda.graph_pool_handle()  # shared: each result is read before the next replay
-        shape = batch_size, network.info.size, network.info.size, 3
-        with torch.cuda.device(gpu), torch.cuda.stream(self._stream), torch.no_grad():
-            self._network = HalfNetwork(network).cuda(gpu)
-            self._pinned = torch.empty(shape, dtype=torch.uint8, pin_memory=True).numpy()
-            self._input = torch.zeros(shape, dtype=torch.uint8, device=gpu)
+class _Runner:
+    """Runs a network between a slot's buffers."""
+
+    def __init__(self, network: Network, slot: Slot, stream: torch.cuda.Stream) -> None:
+        self._stream = stream
+        self._graphs: list[torch.cuda.CUDAGraph] = []
+        self._pool = torch.cuda.graph_pool_handle()  # shared, since the graphs run in turn
+        with torch.cuda.stream(stream), torch.no_grad():
+            self._network = HalfNetwork(network).to(stream.device)
+            self._input = _tensor_at(slot.input, (slot.batch_size, *slot.image_shape), "|u1")
+            self._output = _tensor_at(slot.output, (slot.batch_size, slot.info.dim), "<f4")
             for module in network.modules():
-                if isinstance(module, PerspectiveTransformer):
-                    module.sample = self._faster_warp(network.channels[0], network.info.size // 4)
-            # All at once, since another thread's wait for the device would break a later capture.
-            for bucket in bucket_sizes(network.info, batch_size):
-                self._capture(bucket)
+                if isinstance(module, PerspectiveTransformer) and kernels.can_load(
+                    driver.get_device(stream.device_index)
+                ):
+                    _require_agreement(network.channels[0], network.info.size // 4, stream.device)
+                    module.sample = kernel_warp
 
-    def run(self, batch: Pixels, bucket: int) -> Vectors:
-        staged = self._pinned[: len(batch)]
-        staged[:] = batch
-        with torch.cuda.device(self._gpu), torch.cuda.stream(self._stream), torch.no_grad():
-            self._input[: len(batch)].copy_(torch.from_numpy(staged), non_blocking=True)
-            return self._finish(len(batch), bucket)
+    def for_bucket(self, bucket: int) -> Enqueue:
+        return partial(self._run, bucket)
 
-    def run_crops(self, crops: Sequence[DeviceImage], bucket: int) -> Vectors:
-        device = driver.get_device(self._gpu)
-        size = self._input.shape[1]
-        with torch.cuda.device(self._gpu), torch.cuda.stream(self._stream), torch.no_grad():
-            kernels.resize_crops(device, self._stream.cuda_stream, crops, self._input.data_ptr(), size)
-            return self._finish(len(crops), bucket)
-
-    def _capture(self, bucket: int) -> None:
-        """Record a bucket's graph. If that fails, the bucket runs without one."""
-        for _ in range(2):  # lets cuDNN and cuBLAS plan and allocate
-            self._network(self._input[:bucket])
+    def record(self, enqueue: Enqueue) -> Enqueue | None:
+        """By torch, whose allocator must know what a graph uses. None if that fails."""
         graph = torch.cuda.CUDAGraph()
-        with _capturing, contextlib.suppress(RuntimeError):
-            with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
-                output = self._network(self._input[:bucket])
-            self._graphs[bucket] = graph, output
+        with _capturing, torch.cuda.stream(self._stream):
+            try:
+                graph.capture_begin(self._pool, capture_error_mode="thread_local")
+                try:
+                    enqueue()
+                finally:
+                    graph.capture_end()
+            except RuntimeError:
+                self._pool = torch.cuda.graph_pool_handle()  # torch still counts the old one as recording
+                return None
+        self._graphs.append(graph)
+        return replay(graph.raw_cuda_graph_exec(), self._stream.cuda_stream)
 
-    def _finish(self, count: int, bucket: int) -> Vectors:
-        if bucket in self._graphs:
-            graph, output = self._graphs[bucket]
-            graph.replay()
-        else:
-            output = self._network(self._input[:bucket])
-        return output[:count].cpu().numpy()
+    def _run(self, bucket: int) -> None:
+        with torch.cuda.stream(self._stream), torch.no_grad():
+            self._output[:bucket] = self._network(self._input[:bucket])
 
-    def _faster_warp(self, channels: int, side: int) -> Callable[[Tensor, Tensor], Tensor]:
-        """Our kernel or torch's, whichever is faster here. Ours must first give torch's result."""
-        ramp = torch.arange(8 * side * side * channels, device=self._gpu).view(8, side, side, channels)
-        maps = ramp.float().sin().half().permute(0, 3, 1, 2)
-        homography = (torch.eye(3, device=self._gpu) + 0.1).expand(8, 3, 3)
-        if not torch.allclose(kernel_warp(maps, homography), warp(maps, homography), atol=2e-3):
-            raise RunError("the perspective kernel disagrees with PyTorch on this GPU. Use an ONNX export.")
 
-        def seconds(sample: Callable[[Tensor, Tensor], Tensor]) -> float:
-            start = time.perf_counter()
-            for _ in range(10):
-                sample(maps, homography)
-            self._stream.synchronize()
-            return time.perf_counter() - start
+def _tensor_at(address: int, shape: tuple[int, ...], typestr: str) -> Tensor:
+    interface = {"version": 2, "data": (address, False), "shape": shape, "typestr": typestr}
+    return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface))
 
-        return min((kernel_warp, warp), key=seconds)
+
+def _require_agreement(channels: int, side: int, device: torch.device) -> None:
+    """Our kernel must give torch's result on this GPU before it takes its place."""
+    ramp = torch.arange(8 * side * side * channels, device=device).view(8, side, side, channels)
+    maps = ramp.float().sin().half().permute(0, 3, 1, 2)
+    homography = (torch.eye(3, device=device) + 0.1).expand(8, 3, 3)
+    if not torch.allclose(kernel_warp(maps, homography), warp(maps, homography), atol=2e-3):
+        raise RunError("the perspective kernel disagrees with PyTorch on this GPU. Use an ONNX export.")

@@ -1,18 +1,21 @@
 """One batch on its way through preprocessing and a backend."""
 
 import time
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from vreid_infer.backends.frames import on_host
 from vreid_infer.backends.protocol import Backend
+from vreid_infer.pixels.crops import Crops, Picture
 from vreid_infer.pixels.decoding import ImageError
+from vreid_infer.pixels.images import ImageInput
 from vreid_infer.pixels.preprocess import empty_batch, prepare
 from vreid_infer.pixels.series import ImageOrError
-from vreid_infer.support.arrays import Pixels, Vectors
+from vreid_infer.support.arrays import Vectors
 
 WORTH_A_POOL_SECONDS = 0.001  # images that each take longer to prepare are shared among threads
 
@@ -24,13 +27,12 @@ class Embedded(NamedTuple):
     errors: dict[int, ImageError]  # by row
 
 
-class Batch:
-    """Collects up to `capacity` images, each prepared either at once or by the thread that embeds them."""
+class Batch(ABC):
+    """Collects images, each prepared either at once or by the thread that embeds them."""
 
-    def __init__(self, backend: Backend, capacity: int) -> None:
+    def __init__(self, backend: Backend) -> None:
         self.size = 0
         self._backend = backend
-        self._pixels = empty_batch(capacity, backend.info)
         self._waiting: deque[tuple[int, ImageOrError]] = deque()
         self._errors: dict[int, ImageError] = {}
 
@@ -39,20 +41,20 @@ class Batch:
         if may_wait:
             self._waiting.append((self.size, image))
         else:
-            self._prepare(self.size, image)
+            self._prepare(self.size, image, persists=False)
         self.size += 1
 
+    @abstractmethod
     def embed(self, alone: bool) -> Embedded:
         """Prepare what is waiting, and run the network. A batch that is `alone` may use every core."""
-        self._prepare_waiting(self._backend.lanes if alone else 1)
 
-        def run(images: Any) -> Vectors:
-            return self._backend.run(np.asarray(images), alone)
+    @abstractmethod
+    def _take(self, row: int, image: ImageInput | Picture, persists: bool) -> None:
+        """Prepare one image, or raise `ImageError`. Unless it `persists`, keep no view of it."""
 
-        return embed_around_errors(run, self._pixels[: self.size], self._backend.info.dim, self._errors)
-
-    def _prepare_waiting(self, threads: int) -> None:
+    def _prepare_waiting(self, alone: bool) -> None:
         """On this thread, until the images prove large enough to be worth others."""
+        threads = self._backend.lanes if alone else 1
         started = time.perf_counter()
         done = 0
         while self._waiting:
@@ -69,24 +71,36 @@ class Batch:
         with ThreadPoolExecutor(threads, thread_name_prefix="vreid") as pool:
             list(pool.map(self._prepare, rows, images))
 
-    def _prepare(self, row: int, image: ImageOrError) -> None:
+    def _prepare(self, row: int, image: ImageOrError, persists: bool = True) -> None:
         if isinstance(image, ImageError):
             self._errors[row] = image
             return
         try:
-            prepare(image, self._backend.info, self._pixels[row])
+            self._take(row, image, persists)
         except ImageError as error:
             self._errors[row] = error
 
 
-def embed_around_errors(
-    run: Callable[[Any], Vectors], inputs: Pixels | Sequence[object], dim: int, errors: dict[int, ImageError]
-) -> Embedded:
-    """The (N, dim) result for N inputs. `run` gets them as they are, or a list of those without an error."""
-    if not errors:
-        return Embedded(run(inputs), errors)
-    vectors = np.full((len(inputs), dim), np.nan, np.float32)
-    usable = [row for row in range(len(inputs)) if row not in errors]
-    if usable:
-        vectors[usable] = run([inputs[row] for row in usable])
-    return Embedded(vectors, errors)
+class HostBatch(Batch):
+    """A `Batch` of up to `capacity` images, which the host resizes and enhances."""
+
+    def __init__(self, backend: Backend, capacity: int) -> None:
+        super().__init__(backend)
+        self._pixels = empty_batch(capacity, backend.info)
+
+    def embed(self, alone: bool) -> Embedded:
+        """Prepare what is waiting, and run the network. A batch that is `alone` may use every core."""
+        self._prepare_waiting(alone)
+        pixels = self._pixels[: self.size]
+        if not self._errors:
+            return Embedded(self._backend.run(pixels, alone), self._errors)
+        vectors = np.full((self.size, self._backend.info.dim), np.nan, np.float32)
+        usable = [row for row in range(self.size) if row not in self._errors]
+        if usable:
+            vectors[usable] = self._backend.run(pixels[usable], alone)
+        return Embedded(vectors, self._errors)
+
+    def _take(self, row: int, image: ImageInput | Picture, persists: bool) -> None:
+        if isinstance(image, Picture):
+            (image,) = Crops.whole([on_host(image)]).read()
+        prepare(image, self._backend.info, self._pixels[row])

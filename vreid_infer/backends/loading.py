@@ -3,6 +3,7 @@
 import logging
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,6 +21,7 @@ from vreid_infer.support.files import PathLike
 
 FileFor = Callable[[bool], Path]  # gives the file for a GPU, or else the one for a CPU
 Opened = TypeVar("Opened")
+GPU_FORM = "fp16-2"  # numbered, so that a better graph replaces the one in a user's cache
 
 log = logging.getLogger(__name__)
 
@@ -55,11 +57,11 @@ def served_file(named: NamedModel, on_gpu: bool) -> Path:
         return named.cpu_file
 
     def make(out: Path) -> None:
-        from vreid_infer.export.named_forms import write_for_cpu, write_for_gpu
+        from vreid_infer.export.served_forms import write_for_cpu, write_for_gpu
 
         (write_for_gpu if on_gpu else write_for_cpu)(named, out)
 
-    return cached(named.in_cache("fp16" if on_gpu else "int8"), make)
+    return cached(named.in_cache(GPU_FORM if on_gpu else "int8"), make)
 
 
 def read_info(model: PathLike | None) -> ModelInfo:
@@ -89,12 +91,22 @@ def _open_onnxruntime(file_for: FileFor, device: str, threads: int) -> Backend:
     from vreid_infer.backends.onnx_cpu import OnnxBackend
     from vreid_infer.backends.onnx_file import OnnxFile
 
+    def on_cpu() -> Backend:
+        return OnnxBackend(OnnxFile.read(file_for(False)), threads)
+
     def on_gpu(gpu: int) -> Backend:
-        from vreid_infer.backends.onnx_cuda import open_on_gpu
+        from vreid_infer.backends.onnx_cuda import load_cuda, open_on_gpu
+        from vreid_infer.export.served_forms import open_in_half
 
-        return open_on_gpu(lambda: OnnxFile.read(file_for(True)), gpu, threads)
+        load_cuda(gpu)  # first, since a named model's file may have to be made
+        file = OnnxFile.read(file_for(True))
+        info = file.record()
+        if info.is_cpu_int8 and parse_device(device).kind == "auto":
+            return on_cpu()  # CUDA has no kernels for it
+        open_file = partial(open_on_gpu, gpu=gpu, threads=threads)
+        return (open_in_half(file, open_file) if info.convertible else None) or open_file(file)
 
-    return on_gpu_or_cpu(device, on_gpu, lambda: OnnxBackend(OnnxFile.read(file_for(False)), threads))
+    return on_gpu_or_cpu(device, on_gpu, on_cpu)
 
 
 def _open_pytorch(file_for: FileFor, device: str, threads: int) -> Backend:

@@ -8,12 +8,15 @@ import math
 import queue
 import threading
 from concurrent.futures import Future
+from typing import Any
 
 import numpy as np
 
-from vreid_infer.backends.protocol import Backend
+from vreid_infer.backends.protocol import Backend, Cropper
+from vreid_infer.pixels.crops import Crops
 from vreid_infer.support.arrays import Pixels, Vectors
 from vreid_infer.support.checks import require_number
+from vreid_infer.support.devices import parse_device
 
 MAX_WAIT_SECONDS = 10
 
@@ -22,7 +25,7 @@ class _Group:
     """The callers' batches that will run as one."""
 
     def __init__(self) -> None:
-        self.parts: list[Pixels] = []
+        self.parts: list[Any] = []  # prepared batches, or else all `Crops`
         self.size = 0
         self.closed = threading.Event()
         self.result: Future[Vectors] = Future()
@@ -39,6 +42,7 @@ class MergingBackend:
         require_number("merge_queue", capacity, 1, math.inf)
         self.info = backend.info
         self.device = backend.device
+        self.gpu = parse_device(backend.device).gpu
         self.batch_size = backend.batch_size
         # One call runs no more batches at once than the queue holds, or it would refuse itself.
         self.lanes = max(1, int(min(backend.lanes, capacity / backend.batch_size)))
@@ -50,15 +54,27 @@ class MergingBackend:
         self._open: _Group | None = None
         self._queued = 0
 
+    @property
+    def cropper(self) -> Cropper | None:
+        """This backend, if the other takes crops. Then callers give it nothing else."""
+        return self if self._backend.cropper else None
+
     def run(self, batch: Pixels, alone: bool = True) -> Vectors:
         """The (N, D) vectors of a prepared batch, computed together with those of concurrent calls."""
+        return self._share(batch)
+
+    def run_crops(self, crops: Crops) -> Vectors:
+        """The same for crops."""
+        return self._share(crops)
+
+    def _share(self, batch: Pixels | Crops) -> Vectors:
         group, first_row = self._join(batch)
         if first_row == 0:
             self._lead(group)
         vectors = group.result.result()
         return vectors[first_row : first_row + len(batch)].copy()
 
-    def _join(self, batch: Pixels) -> tuple[_Group, int]:
+    def _join(self, batch: Pixels | Crops) -> tuple[_Group, int]:
         """Put the batch in the open group, or in a new one. Returns that group, and the batch's first row."""
         with self._lock:
             if self._queued and self._queued + len(batch) > self._capacity:
@@ -86,7 +102,7 @@ class MergingBackend:
                     with self._lock:
                         self._close(group)
                         alone = self._queued == group.size
-                    vectors = self._backend.run(np.concatenate(group.parts), alone)
+                    vectors = self._run_as_one(group.parts, alone)
             finally:  # before anyone wakes, or its next batch would find this one still counted
                 with self._lock:
                     self._close(group)
@@ -94,6 +110,11 @@ class MergingBackend:
             group.result.set_result(vectors)
         except BaseException as error:  # the others must not wait for ever, even after an interrupt
             group.result.set_exception(error)
+
+    def _run_as_one(self, parts: list[Any], alone: bool) -> Vectors:
+        if cropper := self._backend.cropper:
+            return cropper.run_crops(Crops.join(parts))
+        return self._backend.run(np.concatenate(parts), alone)
 
     def _close(self, group: _Group) -> None:
         group.closed.set()

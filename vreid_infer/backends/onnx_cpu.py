@@ -16,6 +16,7 @@ class OnnxBackend:
     """A `Backend` with two sessions: one whose threads share a batch, and a single-threaded one for lanes."""
 
     device = "cpu"
+    cropper = None
 
     def __init__(self, model: OnnxFile, threads: int) -> None:
         sharing_threads = min(threads, MAX_THREADS_IN_A_BATCH)

@@ -34,6 +34,17 @@ class OnnxFile:
         """A new session on the CPU. Without `integer_kernels`, an INT8 graph is computed in floats."""
         return open_session(self.content, self.name, threads, CPU, integer_kernels)
 
+    def record(self) -> ModelInfo:
+        """The model record, without the time that a session takes."""
+        import onnx
+        from google.protobuf.message import DecodeError
+
+        try:
+            entries = onnx.load_from_string(self.content).metadata_props
+        except DecodeError as error:
+            raise InputError(f"{self.name}: cannot be loaded ({error}). Export or copy it again.") from error
+        return ModelInfo.from_metadata({entry.key: entry.value for entry in entries}, self.name)
+
     def info(self, session: Any) -> ModelInfo:
         """The model record of one of this file's sessions, checked against the graph's input and output."""
         info = ModelInfo.from_metadata(session.get_modelmeta().custom_metadata_map, self.name)

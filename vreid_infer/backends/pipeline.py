@@ -1,20 +1,20 @@
 """Streams images through preprocessing and a backend, in order and in bounded memory.
 
-`stream` or `stream_gpu_crops` embeds batches, `checked` deals with their failures, and `collect` joins them.
+`stream` or `stream_boxes` embeds batches, `checked` deals with their failures, and `collect` joins them.
 """
 
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from itertools import chain, islice
-from typing import Literal
+from itertools import chain, count, islice
+from typing import Literal, TypeVar
 
 import numpy as np
 
-from vreid_infer.backends.batch import Batch, Embedded, embed_around_errors
-from vreid_infer.backends.buckets import GpuBackend
-from vreid_infer.backends.cuda.frames import DeviceImage
+from vreid_infer.backends.batch import Batch, Embedded, HostBatch
+from vreid_infer.backends.boxes import Boxed, crops_for_gpu, crops_on_host
+from vreid_infer.backends.crop_batch import CropBatch, embed_crops
 from vreid_infer.backends.protocol import Backend
 from vreid_infer.backends.scheduling import schedule_for
 from vreid_infer.pixels.decoding import ImageError
@@ -25,6 +25,8 @@ from vreid_infer.support.errors import RunError
 
 OnError = Literal["raise", "nan"]
 Blocks = Generator[Embedded, None, None]
+Filled = TypeVar("Filled", bound=Batch)
+LONG_RUN = 256  # images, from which a GPU decodes JPEG files
 QUEUED_BATCHES_PER_LANE = 2  # so that a lane has its next batch while the caller takes the last
 SQUARED_LENGTH_TOLERANCE = 0.01
 
@@ -48,11 +50,14 @@ def stream(backend: Backend, series: ImageSeries) -> Blocks:
             yield batch.embed(alone=True)
 
 
-def stream_gpu_crops(backend: GpuBackend, crops: Sequence[DeviceImage | ImageError]) -> Blocks:
-    """Yield the one result of crops that the backend reads straight from GPU memory."""
-    errors = {row: crop for row, crop in enumerate(crops) if isinstance(crop, ImageError)}
+def stream_boxes(backend: Backend, frames: Sequence[Boxed]) -> Blocks:
+    """Yield the results for all the boxes of these frames, which a GPU crops itself if it can."""
+    if not (cropper := backend.cropper):
+        yield from stream(backend, crops_on_host(frames))
+        return
+    crops, errors = crops_for_gpu(frames, cropper.gpu)
     if crops:
-        yield embed_around_errors(backend.run_crops, crops, backend.info.dim, errors)
+        yield embed_crops(cropper, crops, errors)
 
 
 def checked(blocks: Blocks, noun: str, on_error: OnError) -> Iterator[Vectors]:
@@ -64,9 +69,7 @@ def checked(blocks: Blocks, noun: str, on_error: OnError) -> Iterator[Vectors]:
     start = 0
     with closing(blocks):  # so that an error stops the lanes at once
         for vectors, errors in blocks:
-            if errors and on_error == "raise":
-                row = min(errors)
-                raise ImageError(f"{noun} {start + row}: {errors[row]}") from errors[row].__cause__
+            raise_first(errors, noun, on_error, start)
             broken = [row for row in _non_unit_rows(vectors) if row not in errors]
             if broken:
                 raise RunError(
@@ -78,6 +81,13 @@ def checked(blocks: Blocks, noun: str, on_error: OnError) -> Iterator[Vectors]:
             start += len(vectors)
 
 
+def raise_first(errors: dict[int, ImageError], noun: str, on_error: OnError, start: int = 0) -> None:
+    """Unless `on_error` is "nan", raise the first row's error, after `noun` and its place from `start`."""
+    if errors and on_error == "raise":
+        row = min(errors)
+        raise ImageError(f"{noun} {start + row}: {errors[row]}") from errors[row].__cause__
+
+
 def collect(blocks: Iterable[Vectors], dim: int) -> Vectors:
     """Join blocks of rows into one (N, dim) float32 array."""
     rows = bytearray()  # grows in place; concatenating would hold every row twice
@@ -86,15 +96,26 @@ def collect(blocks: Iterable[Vectors], dim: int) -> Vectors:
     return np.frombuffer(rows, np.float32).reshape(-1, dim)
 
 
-def _batches(backend: Backend, series: ImageSeries, size: int) -> Iterator[Batch]:
+def fill_batches(series: ImageSeries, size: int, new_batch: Callable[[int], Filled]) -> Iterator[Filled]:
+    """Yield batches of up to `size` images. `new_batch` is told how many images came before."""
     remaining = iter(series.images)
-    while True:
-        batch = Batch(backend, size)
+    for before in count(step=size):
+        batch = new_batch(before)
         for image in islice(remaining, size):
             batch.add(image, may_wait=series.persists(image))
         if not batch.size:
             return
         yield batch
+
+
+def _batches(backend: Backend, series: ImageSeries, size: int) -> Iterator[Batch]:
+    def new_batch(before: int) -> Batch:
+        if not (cropper := backend.cropper):
+            return HostBatch(backend, size)
+        is_long = (series.length or before) >= LONG_RUN
+        return CropBatch(backend, cropper, size, decodes_on_gpu=is_long)
+
+    return fill_batches(series, size, new_batch)
 
 
 def _in_lanes(batches: Iterable[Batch], lanes: int) -> Iterator[Embedded]:

@@ -1,12 +1,14 @@
 """Runs TensorRT engines through cuda-bindings, without torch."""
 
 import functools
+import math
 from typing import Any
 
-from vreid_infer.backends.buckets import GpuBackend, bucket_sizes
 from vreid_infer.backends.cuda import driver
+from vreid_infer.backends.cuda.graphs import Enqueue
 from vreid_infer.backends.cuda.plugin import load_plugin
-from vreid_infer.backends.cuda.slot import Enqueue, GraphSlot
+from vreid_infer.backends.cuda.slot import Slot
+from vreid_infer.backends.gpu import GpuBackend
 from vreid_infer.models.engine_file import REBUILD, Engine, Platform
 from vreid_infer.models.record import INPUT, OUTPUT
 from vreid_infer.support.errors import RunError
@@ -53,26 +55,40 @@ class TensorRTBackend(GpuBackend):
             if loaded[1] is None:
                 raise RunError(f"TensorRT cannot load the engine. {REBUILD}")
             slots = [_slot(trt, loaded[1], engine, resources) for _ in range(SLOTS)]
-        super().__init__(engine.info, gpu, threads, engine.max_batch, slots)
+        super().__init__(device, threads, slots)
 
 
-def _slot(trt: Any, loaded: Any, engine: Engine, resources: driver.Resources) -> GraphSlot:
+def _slot(trt: Any, loaded: Any, engine: Engine, resources: driver.Resources) -> Slot:
     """Each bucket gets its own context. They run in turn, so they share one workspace."""
-    slot = GraphSlot(resources, resources.stream(), engine.info, engine.max_batch)
+    slot = Slot(resources, resources.stream(), engine.info, engine.max_batch)
     workspace_bytes = loaded.device_memory_size_v2
     workspace = resources.memory(workspace_bytes)
 
     def prepare(bucket: int) -> Enqueue:
         context = loaded.create_execution_context(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
-        if context is None or not context.set_input_shape(INPUT, slot.pixels[:bucket].shape):
+        if not (
+            context is not None
+            and context.set_optimization_profile_async(_profile_for(loaded, bucket), slot.stream)
+            and context.set_input_shape(INPUT, (bucket, *slot.image_shape))
+        ):
             raise RunError(f"TensorRT cannot prepare a batch of {bucket}. Rebuild with a lower --max-batch.")
         context.set_device_memory(workspace, workspace_bytes)
         context.set_tensor_address(INPUT, slot.input)
         context.set_tensor_address(OUTPUT, slot.output)
         return functools.partial(_enqueue, context, slot.stream)
 
-    slot.capture(bucket_sizes(engine.info, engine.max_batch), prepare)
+    slot.prepare(prepare)
     return slot
+
+
+def _profile_for(loaded: Any, bucket: int) -> int:
+    """Of the engine's profiles that take this batch size, the one that was tuned nearest to it."""
+    distances = {}
+    for profile in range(loaded.num_optimization_profiles):
+        least, tuned, most = (shape[0] for shape in loaded.get_tensor_profile_shape(INPUT, profile))
+        if least <= bucket <= most:
+            distances[profile] = abs(math.log(tuned / bucket))
+    return min(distances, key=distances.__getitem__)
 
 
 def _enqueue(context: Any, stream: int) -> None:

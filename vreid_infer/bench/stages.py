@@ -2,22 +2,25 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from statistics import median
+from typing import Any
 
 import numpy as np
 
 from vreid_infer.backends.cuda import driver
 from vreid_infer.backends.pipeline import embed_all
-from vreid_infer.backends.protocol import Backend
+from vreid_infer.backends.protocol import Backend, Cropper
 from vreid_infer.bench.timing import Latency, time_in_turns
 from vreid_infer.models.record import ModelInfo
+from vreid_infer.pixels.crops import Crops
 from vreid_infer.pixels.images import load
 from vreid_infer.pixels.preprocess import as_input, empty_batch, prepare
 from vreid_infer.retrieval.gallery import Gallery
 from vreid_infer.support.arrays import Pixels, Vectors
+from vreid_infer.support.devices import parse_device
 
 MATCHES = 10
 
@@ -27,7 +30,7 @@ class Split:
     """Milliseconds of a median request. Work that cores share counts once."""
 
     decoding: float
-    preprocessing: float
+    preprocessing: float  # on the host; what a GPU does counts as its network
     transfer: float
     network: float
     ranking: float
@@ -42,21 +45,30 @@ class Stopwatch:
         self.device = backend.device
         self.batch_size = backend.batch_size
         self.lanes = backend.lanes
-        self._backend = backend
+        self.gpu = parse_device(backend.device).gpu
+        self.cropper: Cropper | None = self if backend.cropper else None
+        self._backend: Any = backend
         self._runs = list[tuple[int, float]]()
 
     def run(self, batch: Pixels, alone: bool = True) -> Vectors:
         """Run the other backend, and note the time."""
-        start = time.perf_counter()
-        vectors = self._backend.run(batch, alone)
-        self._runs.append((threading.get_ident(), time.perf_counter() - start))
-        return vectors
+        return self._timed(self._backend.run, batch, alone)
+
+    def run_crops(self, crops: Crops) -> Vectors:
+        """The same for crops."""
+        return self._timed(self._backend.cropper.run_crops, crops)
 
     def read(self) -> tuple[float, int]:
         """The mean seconds of the threads that ran since the last reading, and their number."""
         runs, self._runs = self._runs, []
         threads = len({thread for thread, _ in runs})
         return sum(seconds for _, seconds in runs) / threads, threads
+
+    def _timed(self, run: Callable[..., Vectors], *arguments: object) -> Vectors:
+        start = time.perf_counter()
+        vectors = run(*arguments)
+        self._runs.append((threading.get_ident(), time.perf_counter() - start))
+        return vectors
 
 
 class Requests:
@@ -85,7 +97,7 @@ class Requests:
         """Divide a median request, given the results of `time_preparation` and `time_transfer`."""
         backend, lanes, ranking = map(median, zip(*self._records, strict=True))
         decoding = per_image[0] * self._batch / lanes
-        preprocessing = per_image[1] * self._batch / lanes
+        preprocessing = 0.0 if self._watch.cropper else per_image[1] * self._batch / lanes
         transfer = min(transfer, 1000 * backend)
         parts = decoding, preprocessing, transfer, 1000 * backend - transfer, 1000 * ranking
         return Split(*parts, max(0.0, latency.p50 - sum(parts)))

@@ -131,6 +131,11 @@ class ModelInfo:
         return self.target == "onnxruntime" and self.precision != "int8" and not self.retinex_in_graph
 
     @property
+    def is_cpu_int8(self) -> bool:
+        """Whether it is quantised for ONNX Runtime's CPU kernels, in a form that no GPU runs fast."""
+        return self.precision == "int8" and self.target != "tensorrt"
+
+    @property
     def shape(self) -> tuple[int, int, int]:
         """One input image's height, width and channels."""
         return self.height or self.size, self.size, 3

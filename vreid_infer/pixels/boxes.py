@@ -1,16 +1,22 @@
 """Cuts boxes out of a frame, as views."""
 
-import math
-from collections.abc import Iterable
-from typing import Any, Protocol, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from vreid_infer import _native
 from vreid_infer.pixels.decoding import ImageError
+from vreid_infer.support.arrays import Pixels
 from vreid_infer.support.errors import InputError
 
 TINY_FRAME = 8  # pixels a side; in a larger one, a box within its first pixel is a mistake
+FAULTS = {  # by their numbers in csrc/crop_bindings.cpp
+    1: "expected finite corners, got {box}",
+    2: "expected x1 <= x2 and y1 <= y2, got {box}. Convert x, y, w, h to corners.",
+    3: "{box} lies outside the {width}x{height} frame",
+}
 
 
 class Detections(Protocol):
@@ -21,37 +27,45 @@ class Detections(Protocol):
         """The (N, 4) corners, in pixels."""
 
 
-class Sliceable(Protocol):
-    """A picture whose rows and columns can be sliced: an array, or a frame in GPU memory."""
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """Height, width and channels."""
-
-    def __getitem__(self, where: tuple[slice, slice], /) -> Any: ...
-
-
 Boxes = ArrayLike | Detections
-Picture = TypeVar("Picture", bound=Sliceable)
 
 
-def crop_boxes(frame: Picture, xyxy: Boxes, nearest: bool = False) -> list[Picture | ImageError]:
-    """A view of the frame for each (x1, y1, x2, y2) box in pixels, or the reason that there is none.
+class Spans(NamedTuple):
+    """Where boxes lie in a frame."""
+
+    rows: NDArray[np.int32]  # (N, 4): top, left, height and width. A box with an error has the first pixel.
+    errors: dict[int, ImageError]  # by row
+
+
+def box_spans(xyxy: Boxes, height: int, width: int, nearest: bool = False) -> Spans:
+    """The pixels of each (x1, y1, x2, y2) box in a frame of this size, or the reason that it has none.
 
     Edges are rounded to the nearest pixel and clipped, and a crop is at least one pixel thick.
     With `nearest`, a box that is reversed or outside the frame gets the pixels closest to it.
     """
-    boxes = _corners(xyxy).tolist()
-    require_pixels(boxes, frame.shape)
-    return [crop_box(frame, box, nearest) for box in boxes]
+    boxes = _corners(xyxy)
+    require_pixels(boxes, (height, width))
+    return _spans(boxes, height, width, nearest)
 
 
-def require_pixels(boxes: list[list[float]], frame_shape: tuple[int, ...]) -> None:
+def crop_boxes(frame: Pixels, xyxy: Boxes, nearest: bool = False) -> list[Pixels | ImageError]:
+    """A view of the frame for each box, or the reason that there is none, by the rules of `box_spans`."""
+    return views_of(frame, box_spans(xyxy, frame.shape[0], frame.shape[1], nearest))
+
+
+def crop_box(frame: Pixels, box: list[float], nearest: bool = False) -> Pixels | ImageError:
+    """One of the results of `crop_boxes`, for a box that is known to be in pixels."""
+    return views_of(frame, _spans(np.array([box]), frame.shape[0], frame.shape[1], nearest))[0]
+
+
+def require_pixels(
+    boxes: Sequence[Sequence[float]] | NDArray[np.float64], frame_shape: tuple[int, ...]
+) -> None:
     """Refuse (x1, y1, x2, y2) boxes that are fractions of a frame of this shape."""
     if are_fractions(boxes) and max(frame_shape[:2]) > TINY_FRAME:
         raise InputError(
-            f"expected corners in pixels, got only values from 0 to 1, such as {boxes[0]}. "
-            "Multiply them by the frame's width and height."
+            f"expected corners in pixels, got only values from 0 to 1, "
+            f"such as {np.asarray(boxes[0]).tolist()}. Multiply them by the frame's width and height."
         )
 
 
@@ -85,26 +99,17 @@ def _corners(xyxy: Boxes) -> NDArray[np.float64]:
     return boxes
 
 
-def crop_box(frame: Picture, box: list[float], nearest: bool = False) -> Picture | ImageError:
-    """One of the results of `crop_boxes`."""
-    height, width = frame.shape[:2]
-    left, top, right, bottom = box
-    if not all(map(math.isfinite, box)):
-        return ImageError(f"expected finite corners, got {box}")
-    if not nearest:
-        if left - right >= 1 or top - bottom >= 1:
-            return ImageError(f"expected x1 <= x2 and y1 <= y2, got {box}. Convert x, y, w, h to corners.")
-        if _misses(left, right, width) or _misses(top, bottom, height):
-            return ImageError(f"{box} lies outside the {width}x{height} frame")
-    crop: Picture = frame[_span(top, bottom, height), _span(left, right, width)]
-    return crop
+def _spans(boxes: NDArray[np.float64], height: int, width: int, nearest: bool) -> Spans:
+    rows, faults = _native.box_spans(boxes, height, width, nearest)
+    errors = {}
+    for row, fault in faults:
+        errors[row] = ImageError(FAULTS[fault].format(box=boxes[row].tolist(), width=width, height=height))
+    return Spans(rows, errors)
 
 
-def _misses(low: float, high: float, length: int) -> bool:
-    return low >= length or (low < 0 and high <= 0)
-
-
-def _span(low: float, high: float, length: int) -> slice:
-    start = min(max(math.floor(low + 0.5), 0), length - 1)
-    stop = min(max(math.floor(high + 0.5), start + 1), length)
-    return slice(start, stop)
+def views_of(frame: Pixels, spans: Spans) -> list[Pixels | ImageError]:
+    """A view of the frame for each span, or its error."""
+    return [
+        spans.errors.get(row) or frame[top : top + height, left : left + width]
+        for row, (top, left, height, width) in enumerate(spans.rows.tolist())
+    ]

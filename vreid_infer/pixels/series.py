@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vreid_infer.pixels.crops import Picture
 from vreid_infer.pixels.decoding import ImageError
 from vreid_infer.pixels.images import NON_ARRAY_IMAGES, Color, ImageInput, not_an_image, rgb_view
 
 # An error stands in for a box that gave no crop, and so keeps its row.
-ImageOrError = ImageInput | ImageError
+ImageOrError = ImageInput | Picture | ImageError
 
 
 class ImageSeries(NamedTuple):
@@ -22,7 +23,7 @@ class ImageSeries(NamedTuple):
 
     def persists(self, image: ImageOrError) -> bool:
         """Whether one of the images can still be read after the source has moved on to the next."""
-        if isinstance(image, np.ndarray):
+        if isinstance(image, (np.ndarray, Picture)):
             return self.arrays_persist
         return isinstance(image, (str, os.PathLike, bytes))  # a PIL image may be closed, and a buffer reused
 

@@ -2,7 +2,10 @@
 
 import platform
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import closing
+from functools import partial
+
+import numpy as np
 
 from vreid_infer import _native
 from vreid_infer.backends.cuda import driver, kernels
@@ -10,80 +13,62 @@ from vreid_infer.backends.cuda.plugin import find_nvcc, plugin_path
 from vreid_infer.backends.tensorrt_backend import load_tensorrt, logger
 from vreid_infer.embedder import Embedder
 from vreid_infer.models.named import SMALL
-from vreid_infer.reports.drawing import draw_vehicle
-from vreid_infer.reports.machine import PACKAGES, RUNTIMES, version_of
+from vreid_infer.pixels.crops import Crops, Picture
+from vreid_infer.pixels.preprocess import resized
+from vreid_infer.reports.machine import PACKAGES, is_jetson, version_of
+from vreid_infer.reports.packages import Finding, cuda_bindings, has_cuda_wheel, onnx_runtimes, opencvs
 from vreid_infer.support.errors import RunError
 from vreid_infer.support.extras import install_hint
 
 MIN_COSINE = 0.999  # of a crop in FP16
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One line of `vreid doctor`."""
-
-    subject: str
-    text: str
-    cure: str | None = None  # set if this is a problem
+FROM_JETPACK = (
+    "Run `sudo apt install nvidia-jetpack`, and make the virtual environment with --system-site-packages."
+)
 
 
 def examine() -> Iterator[Finding]:
     """Yield the versions that are installed, then the result of trying each device."""
-    yield Finding("Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}")
+    system = f"{platform.system()} {platform.machine()}{', a Jetson' if is_jetson() else ''}"
+    yield Finding("Python", f"{platform.python_version()} on {system}")
     for package in PACKAGES:
         yield Finding(package, version_of(package) or "not installed")
     gpus = driver.gpu_count()
-    yield _runtime_packages(gpus)
+    yield onnx_runtimes(gpus)
+    yield opencvs()
     yield Finding("image kernels", ", ".join(_native.instruction_sets()))
-    yield _attempt("cpu", lambda: _run_small("cpu"), "pip install --force-reinstall .")
+    yield _attempt("cpu", partial(_run_small, "cpu"), "pip install --force-reinstall .")
     if not gpus:
         yield Finding("cuda", "the NVIDIA driver shows no GPU, or is not installed")
+        return
+    yield cuda_bindings()
     for gpu in range(gpus):
         yield from _examine_gpu(gpu)
 
 
 def _examine_gpu(gpu: int) -> Iterator[Finding]:
-    def own_kernels() -> str:
-        device = driver.get_device(gpu)
-        kernels.compile_kernels(device.architecture)
-        return f"compile for {device.name} ({device.architecture})"
-
-    def tensorrt() -> str:
-        trt = load_tensorrt()
-        with driver.get_device(gpu).current():
-            trt.Builder(logger(trt))
-        plugin = (
-            "built" if plugin_path().is_file() else "not built" if find_nvcc() else "not built, and no nvcc"
-        )
-        return f"{trt.__version__} starts; the optional plugin (vreid build-plugin) is {plugin}"
-
-    def pytorch() -> str:
-        import torch
-
-        return f"adds up to {torch.ones(2, device=f'cuda:{gpu}').sum().item():g}"
-
     name = f"cuda:{gpu}"
-    yield _attempt(f"{name}, ONNX Runtime", lambda: _run_small(name), install_hint("gpu"))
-    yield _attempt(f"{name}, our kernels", own_kernels, install_hint("gpu"))
-    if version_of("tensorrt"):
-        yield _attempt(f"{name}, TensorRT", tensorrt, install_hint("tensorrt"))
+    jetson = is_jetson()
+    if has_cuda_wheel() or version_of("onnxruntime-gpu"):
+        yield _attempt(f"{name}, ONNX Runtime", partial(_run_small, name), install_hint("gpu"))
+    else:
+        yield Finding(f"{name}, ONNX Runtime", "has no build for this GPU and Python, so use an engine")
+    yield _attempt(
+        f"{name}, our kernels",
+        partial(_run_crop_kernel, gpu),
+        FROM_JETPACK if jetson else install_hint("gpu"),
+    )
+    if jetson or version_of("tensorrt"):
+        cure = FROM_JETPACK if jetson else install_hint("tensorrt")
+        yield _attempt(f"{name}, TensorRT", partial(_start_tensorrt, gpu), cure)
     if version_of("torch"):
-        yield _attempt(
-            f"{name}, PyTorch", pytorch, "Install a CUDA build: pip install --force-reinstall torch"
-        )
-
-
-def _runtime_packages(gpus: int) -> Finding:
-    found = {name: version for name in RUNTIMES if (version := version_of(name))}
-    text = ", ".join(f"{name} {version}" for name, version in found.items()) or "not installed"
-    wanted = "onnxruntime-gpu" if gpus or "onnxruntime-gpu" in found else "onnxruntime"
-    cure = (f"pip uninstall -y {' '.join(found)} && " if found else "") + f"pip install {wanted}"
-    if len(found) > 1:
-        return Finding("ONNX Runtime", f"{text}: they overwrite each other's files", cure)
-    return Finding("ONNX Runtime", text, cure if not found or (gpus and wanted not in found) else None)
+        # A Jetson serves engines, and so is healthy whatever its PyTorch does.
+        torch_cure = None if jetson else "Install a CUDA build: pip install --force-reinstall torch"
+        yield _attempt(f"{name}, PyTorch", partial(_run_pytorch, gpu), torch_cure)
 
 
 def _run_small(device: str) -> str:
+    from vreid_infer.reports.drawing import draw_vehicle  # needs OpenCV, which may be the problem
+
     crops = [draw_vehicle(number) for number in range(3)]
     vectors = Embedder(device=device).embed(crops)
     if device != "cpu":
@@ -93,7 +78,41 @@ def _run_small(device: str) -> str:
     return "runs the model small"
 
 
-def _attempt(subject: str, check: Callable[[], str], cure: str) -> Finding:
+def _run_crop_kernel(gpu: int) -> str:
+    device = driver.get_device(gpu)
+    noise = np.random.default_rng(0).integers(0, 256, (50, 70, 3), np.uint8)
+    expected = resized(noise, 32, 32)
+    with device.current(), closing(driver.Resources(device)) as resources:
+        stream = resources.stream()
+        source = resources.memory(noise.size)
+        out = resources.memory(expected.size)
+        found = resources.pinned(expected.shape, np.uint8)
+        driver.call("cuMemcpyHtoDAsync", source, noise.ctypes.data, noise.size, stream)
+        crops = Crops.whole([Picture.of(noise)._replace(address=source, gpu=gpu)])
+        kernels.resize_crops(device, stream, crops.table, out, (32, 32, 3))
+        driver.call("cuMemcpyDtoHAsync", found.ctypes.data, out, found.size, stream)
+        driver.call("cuStreamSynchronize", stream)
+        difference = np.abs(found.astype(int) - expected).max()
+    if difference > 1:
+        raise RunError(f"a crop differs from the CPU's by {difference} grey levels")
+    return f"run on {device.name} ({device.architecture})"
+
+
+def _start_tensorrt(gpu: int) -> str:
+    trt = load_tensorrt()
+    with driver.get_device(gpu).current():
+        trt.Builder(logger(trt))
+    plugin = "built" if plugin_path().is_file() else "not built" if find_nvcc() else "not built, and no nvcc"
+    return f"{trt.__version__} starts; the optional plugin (vreid build-plugin) is {plugin}"
+
+
+def _run_pytorch(gpu: int) -> str:
+    import torch
+
+    return f"adds up to {torch.ones(2, device=f'cuda:{gpu}').sum().item():g}"
+
+
+def _attempt(subject: str, check: Callable[[], str], cure: str | None) -> Finding:
     try:
         return Finding(subject, check())
     except Exception as error:  # whatever goes wrong is the finding

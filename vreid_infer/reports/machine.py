@@ -35,6 +35,11 @@ def version_of(package: str) -> str | None:
         return None
 
 
+def is_jetson() -> bool:
+    """Whether this is NVIDIA's Linux for Tegra, by the same sign as pyproject.toml uses."""
+    return "tegra" in platform.release()
+
+
 def _processor() -> str:
     for file, pattern in ("/proc/device-tree/model", "([^\0]+)"), ("/proc/cpuinfo", r"model name\s*: (.+)"):
         if Path(file).is_file() and (found := re.search(pattern, Path(file).read_text())):

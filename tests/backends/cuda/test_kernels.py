@@ -1,19 +1,26 @@
 """The CUDA kernels without a GPU: they compile, and their host build gives the right numbers."""
 
+import itertools
 import os
 import subprocess
 import sys
+from contextlib import closing
 
 import numpy as np
 import pytest
 import torch
 
-from tests.helpers import hard_homographies
-from vreid_infer import _native
+from tests.helpers import from_nv12, hard_homographies
+from tests.stand_ins.cuda import CudaArray
+from vreid_infer import NV12, _native
+from vreid_infer.backends.boxes import Boxed, crops_for_gpu
 from vreid_infer.backends.cuda import driver, kernels
-from vreid_infer.backends.cuda.frames import device_image
 from vreid_infer.backends.cuda.plugin import find_nvcc
+from vreid_infer.backends.frames import open_frame
 from vreid_infer.cli.entry import main
+from vreid_infer.pixels.boxes import crop_boxes
+from vreid_infer.pixels.nv12 import MATRICES
+from vreid_infer.pixels.preprocess import resized
 from vreid_infer.train.models.perspective import warp
 
 ARCHITECTURES = "sm_75", "sm_87", "sm_89", "sm_90"
@@ -79,26 +86,44 @@ def test_a_non_finite_homography_reads_inside_the_map(launch):
     torch.testing.assert_close(out, maps)
 
 
-@pytest.mark.parametrize("bgr", [False, True])
-def test_crops_match_the_hosts(launch, bgr):
-    from tests.fake_cuda import CudaArray
-
+def check_the_crop_kernel(put):
+    """Noise, in each format and on both sides of the bus, against the CPU's resize of the exact RGB."""
     rng = np.random.default_rng(0)
-    frame = rng.integers(0, 256, (200, 300, 4), np.uint8)[::-1]
-    corners = np.sort(rng.integers(0, (200, 300), (70, 2, 2)), 1)  # more than one launch holds
-    spans = [
-        (slice(top, bottom + 1), slice(left, right + 1)) for (top, left), (bottom, right) in corners.tolist()
-    ]
-    found, expected = np.zeros((2, 70, 40, 40, 3), np.uint8)
-    launch(
-        kernels.resize_crops,
-        [device_image(CudaArray(frame), "bgr" if bgr else "rgb")[span] for span in spans],
-        found.ctypes.data,
-        40,
-    )
-    for span, slot in zip(spans, expected, strict=True):
-        _native.prepare(frame[..., :3][span], bgr, None, slot)
-    assert np.abs(found.astype(int) - expected).max() <= 1 and (found != expected).mean() < 0.005
+    bgra, planes = rng.integers(0, 256, (200, 300, 4), np.uint8), rng.integers(0, 256, (300, 300), np.uint8)
+    corners = np.sort(rng.integers(0, (300, 200), (70, 2, 2)), 1).reshape(-1, 4)  # more than one launch holds
+    boxes = [[0, 0, 300, 200], [299, 199, 300, 200], *corners.tolist()]
+    cases = [(frame, bgra[..., 2::-1]) for frame in (bgra, put(bgra))]
+    for matrix, levels in itertools.product(MATRICES, ("limited", "full")):
+        rgb = from_nv12(planes, matrix, levels)
+        cases += [(NV12(frame, matrix=matrix, range=levels), rgb) for frame in (planes, put(planes))]
+
+    device, shape = driver.get_device(0), (40, 56, 3)
+    with device.current(), closing(driver.Resources(device)) as resources:
+        found, pinned = resources.pinned((len(boxes), *shape), np.uint8), resources.pinned((2**19,), np.uint8)
+        stream, out, staged = resources.stream(), resources.memory(found.size), resources.memory(pinned.size)
+        for frame, rgb in cases:
+            crops, _ = crops_for_gpu([Boxed.of(open_frame(frame, "bgr"), boxes)], 0)
+            for producer in crops.pictures[0].streams:
+                driver.call("cuStreamSynchronize", producer)
+            assert _native.stage_crops(crops.table, pinned, staged)[0] == len(boxes)
+            driver.call("cuMemcpyHtoDAsync", staged, pinned.ctypes.data, pinned.size, stream)
+            kernels.resize_crops(device, stream, crops.table, out, shape)
+            driver.call("cuMemcpyDtoHAsync", found.ctypes.data, out, found.size, stream)
+            driver.call("cuStreamSynchronize", stream)
+            on_cpu = np.stack([resized(crop, 56, 40) for crop in crop_boxes(rgb, boxes)])
+            assert np.abs(found.astype(int) - on_cpu).max() <= 1 and (found != on_cpu).mean() < 0.005
+
+
+def test_crops_match_the_hosts(fake_gpu):
+    check_the_crop_kernel(lambda array: CudaArray(fake_gpu.driver, array))
+
+
+@needs_nvcc
+def test_the_kernels_use_no_fp64(tmp_path):
+    command = [find_nvcc(), "-std=c++17", "-ptx", "-arch=sm_87", kernels.SOURCES / "gpu_kernels.cu"]
+    subprocess.run([*command, "-o", tmp_path / "k.ptx"], check=True)
+    assembly = (tmp_path / "k.ptx").read_text()
+    assert ".f32" in assembly and ".f64" not in assembly
 
 
 @needs_nvcc

@@ -15,16 +15,27 @@ from vreid_infer.support.errors import RunError
 from vreid_infer.support.extras import import_extra
 
 LEGACY_STREAM = 1
+PER_THREAD_STREAM = 2
 
 
 def gpu_count() -> int:
     """How many GPUs the NVIDIA driver shows. It needs no package, and takes no time without a driver."""
+    return _ask_driver("cuDeviceGetCount")
+
+
+def cuda_version() -> tuple[int, int]:
+    """The latest CUDA that the driver runs, such as (12, 6). It needs no package."""
+    version = _ask_driver("cuDriverGetVersion")
+    return version // 1000, version % 1000 // 10
+
+
+def _ask_driver(function: str) -> int:
     try:
         library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         return 0
-    count = ctypes.c_int(0)
-    return count.value if not library.cuInit(0) and not library.cuDeviceGetCount(ctypes.byref(count)) else 0
+    answer = ctypes.c_int(0)
+    return answer.value if not library.cuInit(0) and not library[function](ctypes.byref(answer)) else 0
 
 
 @functools.cache
@@ -36,7 +47,7 @@ def api() -> Any:
 def call(name: str, *arguments: Any) -> Any:
     """Call a driver function, and return its result if it has one."""
     status, *results = getattr(api(), name)(*arguments)
-    if int(status):
+    if status:
         raise RunError(f"CUDA's {name} failed with {status.name}. Run `vreid doctor`.")
     return results[0] if results else None
 
@@ -76,7 +87,7 @@ def get_device(index: int) -> Device:
 
 
 class Resources:
-    """Hands out streams, memory and graphs, and frees them in reverse. Their device must be current.
+    """Hands out streams, memory and events, and frees them in reverse. Their device must be current.
 
     With an `owner`, they are freed when it is collected.
     """
@@ -89,36 +100,23 @@ class Resources:
 
     def stream(self) -> int:
         """A new stream, which does not wait for the default one."""
-        return self._own(
+        return self.own(
             "cuStreamDestroy", call("cuStreamCreate", int(api().CUstream_flags.CU_STREAM_NON_BLOCKING))
         )
 
     def memory(self, size: int) -> int:
         """The address of `size` new bytes on the GPU."""
-        return self._own("cuMemFree", call("cuMemAlloc", max(size, 1)))
+        return self.own("cuMemFree", call("cuMemAlloc", max(size, 1)))
 
     def pinned(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """Host memory that the GPU copies without the CPU's help. Let no view of it outlive `close`."""
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-        address = self._own("cuMemFreeHost", call("cuMemHostAlloc", size, 0))
+        address = self.own("cuMemFreeHost", call("cuMemHostAlloc", size, 0))
         return np.frombuffer(memoryview((ctypes.c_byte * size).from_address(address)), dtype).reshape(shape)
 
-    def graph(self, stream: int, enqueue: Callable[[], None]) -> int | None:
-        """What `enqueue` puts on the stream, as a CUDA graph; None if that is impossible or unsafe."""
-        call("cuStreamBeginCapture", stream, api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
-        is_whole = True
-        try:
-            enqueue()
-        except RunError:
-            is_whole = False
-        finally:
-            failed, graph = api().cuStreamEndCapture(stream)
-        if int(failed):
-            return None
-        self._own("cuGraphDestroy", graph)
-        if not is_whole or _involves_the_host(graph):
-            return None
-        return self._own("cuGraphExecDestroy", call("cuGraphInstantiate", graph, 0))
+    def event(self) -> int:
+        """A new event, for `follow`."""
+        return self.own("cuEventDestroy", new_event())
 
     def on_close(self, action: Callable[[], object]) -> None:
         """Have `close` call `action`, before it frees what was handed out earlier."""
@@ -129,22 +127,18 @@ class Resources:
         with self.device.current():
             self._stack.close()
 
-    def _own(self, release: str, handle: Any) -> int:
+    def own(self, release: str, handle: Any) -> int:
+        """Have `close` pass a handle to the driver function `release`. Returns it as a number."""
         self._stack.callback(call, release, handle)
         return int(handle)
 
 
-def _involves_the_host(graph: Any) -> bool:
-    """A replay would read host memory that the runtime has put to other uses since the capture."""
-    kinds = api().CUgraphNodeType
-    on_device = api().CUmemorytype.CU_MEMORYTYPE_DEVICE
-    _, _, count = api().cuGraphGetNodes(graph, 0)
-    for node in call("cuGraphGetNodes", graph, count):
-        kind = call("cuGraphNodeGetType", node)
-        if kind == kinds.CU_GRAPH_NODE_TYPE_HOST:
-            return True
-        if kind == kinds.CU_GRAPH_NODE_TYPE_MEMCPY:
-            copy = call("cuGraphMemcpyNodeGetParams", node)
-            if copy.srcMemoryType != on_device or copy.dstMemoryType != on_device:
-                return True
-    return False
+def new_event() -> int:
+    """An event that keeps no time, on the current device."""
+    return int(call("cuEventCreate", int(api().CUevent_flags.CU_EVENT_DISABLE_TIMING)))
+
+
+def follow(stream: int, leader: int, event: int) -> None:
+    """Have `stream` wait for the work that is now on `leader`, by way of `event`. The host does not wait."""
+    call("cuEventRecord", event, leader)
+    call("cuStreamWaitEvent", stream, event, 0)

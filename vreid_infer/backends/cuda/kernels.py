@@ -3,19 +3,23 @@
 import ctypes
 import functools
 import math
+import struct
+import warnings
 from collections.abc import Sequence
-from ctypes import c_bool, c_int, c_longlong, c_void_p
+from ctypes import c_int, c_void_p
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from vreid_infer import _native
 from vreid_infer.backends.cuda import driver
-from vreid_infer.backends.cuda.frames import DeviceImage
 from vreid_infer.support.errors import InputError, RunError
 from vreid_infer.support.extras import import_extra
 
 SOURCES = Path(_native.__file__).with_name("csrc")
-CROPS_PER_LAUNCH = 64
+_CROP_JOB_START = struct.Struct("Qii")  # `CropJob` of csrc/crop.h, up to its crops
 
 
 class _WarpJob(ctypes.Structure):
@@ -23,14 +27,6 @@ class _WarpJob(ctypes.Structure):
         *((name, c_void_p) for name in ("maps", "homographies", "out")),
         *((name, c_int) for name in ("channels", "height", "width", "half", "channels_last")),
     )
-
-
-class _Image(ctypes.Structure):
-    _fields_ = (("data", c_void_p), ("size", c_int * 2), ("strides", c_longlong * 3), ("bgr", c_bool))
-
-
-class _CropJob(ctypes.Structure):
-    _fields_ = (("out", c_void_p), ("size", c_int), ("crops", _Image * CROPS_PER_LAUNCH))
 
 
 def warp(
@@ -52,19 +48,43 @@ def warp(
         )
     job = _WarpJob(*addresses, channels, height, width, half, channels_last)
     items = _native.warp_items(channels, height, width, half, channels_last)
-    _launch(device, stream, b"vreid_warp", job, items, images)
+    with device.current():
+        _launch(device, stream, b"vreid_warp", bytes(job), items, images)
 
 
 def resize_crops(
-    device: driver.Device, stream: int, crops: Sequence[DeviceImage], out: int, size: int
+    device: driver.Device, stream: int, table: NDArray[np.void], out: int, shape: tuple[int, int, int]
 ) -> None:
-    """Enqueue the resizing of crops into an (N, size, size, 3) RGB batch at the address `out`."""
-    for start in range(0, len(crops), CROPS_PER_LAUNCH):
-        chunk = crops[start : start + CROPS_PER_LAUNCH]
-        job = _CropJob(out + start * size * size * 3, size)
-        for n, crop in enumerate(chunk):
-            job.crops[n] = _Image(crop.address, crop.shape[:2], crop.strides, bgr=False)
-        _launch(device, stream, b"vreid_crop", job, size * size, len(chunk))
+    """Enqueue the resizing of a table's crops into an (N, *shape) RGB batch at the address `out`.
+
+    The crops must be in the memory of `device`, which must be current.
+    """
+    height, width, channels = shape
+    for start in range(0, len(table), _native.CROPS_PER_LAUNCH):
+        rows = table[start : start + _native.CROPS_PER_LAUNCH]
+        job = crop_job(rows, out + start * height * width * channels, height, width)
+        _launch(device, stream, b"vreid_crop", job, height * width, len(rows))
+
+
+def crop_job(table: NDArray[np.void], out: int, height: int, width: int) -> bytes:
+    """The crop kernel's argument."""
+    return (_CROP_JOB_START.pack(out, height, width) + table.tobytes()).ljust(_native.CROP_JOB_BYTES, b"\0")
+
+
+def load_kernels(device: driver.Device) -> None:
+    """Compile and load the kernels now, or raise `RunError` with the reason."""
+    with device.current():
+        _function(device, b"vreid_crop")
+
+
+def can_load(device: driver.Device) -> bool:
+    """Whether `load_kernels` works. If not, it warns that crops will be resized on the host."""
+    try:
+        load_kernels(device)
+    except RunError as error:
+        warnings.warn(f"resizing crops on the host, which is slower, because {error}", stacklevel=2)
+        return False
+    return True
 
 
 @functools.cache
@@ -73,7 +93,10 @@ def compile_kernels(architecture: str) -> bytes:
     nvrtc = import_extra("cuda.bindings.nvrtc", "gpu")
     source = (SOURCES / "gpu_kernels.cu").read_bytes()
     options = [f"--gpu-architecture={architecture}".encode(), b"--std=c++17", b"-I" + bytes(SOURCES)]
-    program = nvrtc.nvrtcCreateProgram(source, b"gpu_kernels.cu", 0, [], [])[1]
+    try:
+        program = nvrtc.nvrtcCreateProgram(source, b"gpu_kernels.cu", 0, [], [])[1]
+    except (OSError, RuntimeError) as error:  # only now is the library looked for
+        raise RunError("NVRTC, which compiles our kernels, was not found. Run `vreid doctor`.") from error
     try:
         if int(nvrtc.nvrtcCompileProgram(program, len(options), options)[0]):
             log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
@@ -87,25 +110,21 @@ def compile_kernels(architecture: str) -> bytes:
 
 
 @functools.cache
+def _module(device: driver.Device) -> Any:
+    return driver.call("cuModuleLoadData", compile_kernels(device.architecture))
+
+
+@functools.cache
 def _function(device: driver.Device, name: bytes) -> Any:
-    module = driver.call("cuModuleLoadData", compile_kernels(device.architecture))
-    return driver.call("cuModuleGetFunction", module, name)
+    return driver.call("cuModuleGetFunction", _module(device), name)
 
 
-def _launch(
-    device: driver.Device, stream: int, name: bytes, job: ctypes.Structure, items: int, images: int
-) -> None:
-    arguments = (c_void_p * 1)(ctypes.addressof(job))
+def _launch(device: driver.Device, stream: int, name: bytes, job: bytes, items: int, images: int) -> None:
+    argument = ctypes.c_char_p(job)
     grid = math.ceil(items / _native.THREADS_PER_BLOCK), images, 1
     block = _native.THREADS_PER_BLOCK, 1, 1
-    with device.current():
-        driver.call(
-            "cuLaunchKernel",
-            _function(device, name),
-            *grid,
-            *block,
-            0,
-            stream,
-            ctypes.addressof(arguments),
-            0,
-        )
+    shared_bytes = 0
+    function = _function(device, name)
+    driver.call(
+        "cuLaunchKernel", function, *grid, *block, shared_bytes, stream, ctypes.addressof(argument), 0
+    )

@@ -1,0 +1,1 @@
+"""`python -m benchmarks.gpu`: the tests, the sanitizer and the benchmarks of a GPU machine."""
