@@ -1,10 +1,13 @@
 // The TensorRT plugin VreidPerspective: (N, C, H, W) maps and (N, 3, 3) homographies in, warped maps out.
-// It uses the API of TensorRT 10.3, and is found through getCreators alone: a library that
-// also registers itself crashes TensorRT's loader.
+// It uses the API of TensorRT 10.3. It is found through getCreators; or, with VREID_REGISTERS_ITSELF, it
+// registers as it is loaded, which Triton needs. A library that does both crashes TensorRT's loader.
 #include <NvInferRuntime.h>
 #include <cuda_runtime.h>
 
+#include <dlfcn.h>
+
 #include <new>
+#include <string>
 
 #include "gpu_kernels.cu"
 
@@ -89,13 +92,29 @@ class Creator final : public IPluginCreatorV3One {
   const char* getPluginNamespace() const noexcept override { return kNamespace; }
 };
 
+Creator creator;
+
+#ifdef VREID_REGISTERS_ITSELF
+// Only with the major version that it was compiled for, because the registry's methods differ between them.
+// The host has loaded TensorRT already, though perhaps without making its symbols global.
+const bool registered = [] {
+  for (const std::string name : {"libnvinfer.so.", "libnvinfer_lean.so."}) {
+    void* library = dlopen((name + std::to_string(NV_TENSORRT_MAJOR)).c_str(), RTLD_LAZY | RTLD_NOLOAD);
+    if (const auto registry = reinterpret_cast<IPluginRegistry* (*)()>(library ? dlsym(library, "getPluginRegistry") : nullptr))
+      return registry()->registerCreator(creator, kNamespace);
+  }
+  return false;
+}();
+#endif
+
 }  // namespace
 
+#ifndef VREID_REGISTERS_ITSELF
 extern "C" void setLoggerFinder(nvinfer1::ILoggerFinder*) {}
 
 extern "C" nvinfer1::IPluginCreatorInterface* const* getCreators(int32_t& count) {
-  static Creator creator;
   static nvinfer1::IPluginCreatorInterface* const creators[] = {&creator};
   count = 1;
   return creators;
 }
+#endif

@@ -15,8 +15,9 @@ from vreid_infer.backends.onnx_file import OnnxFile
 from vreid_infer.backends.protocol import Backend
 from vreid_infer.backends.tensorrt_backend import TensorRTBackend, load_tensorrt
 from vreid_infer.datasets.dataset import Dataset
-from vreid_infer.export import half, hosts, rewrites
+from vreid_infer.export import half, rewrites
 from vreid_infer.export.accuracy import measure_change, require_no_loss, sample_to_score
+from vreid_infer.export.deepstream import DeepStreamModel
 from vreid_infer.export.engine import build_engine
 from vreid_infer.export.graph import serialise, to_proto
 from vreid_infer.export.int8 import quantize
@@ -24,11 +25,12 @@ from vreid_infer.export.parity import Parity, check_parity, required_cosine
 from vreid_infer.export.planning import choose_target, divide_crops, exported_info
 from vreid_infer.export.shapes import remove_shape_arithmetic
 from vreid_infer.export.source import open_source
-from vreid_infer.export.stored_record import require_replaceable, would_replace
+from vreid_infer.export.stored_record import require_replaceable
 from vreid_infer.export.targets import FORMS, Form
 from vreid_infer.export.tokens import expose_products, regroup_gelus
+from vreid_infer.export.triton import DEFAULT_NAME, TritonModel
 from vreid_infer.models.conventions import FLOAT_TARGETS
-from vreid_infer.models.engine_file import Engine, write_engine
+from vreid_infer.models.engine_file import write_engine
 from vreid_infer.models.named import model_file, named_model
 from vreid_infer.models.record import MAX_BATCH, ModelInfo
 from vreid_infer.pixels.images import ImageInput
@@ -56,6 +58,8 @@ def export(
     labelled: Dataset | None = None,
     allow_loss: bool = False,
     overwrite: bool = False,
+    triton_name: str = DEFAULT_NAME,
+    triton_version: int = 1,
 ) -> Parity:
     """Convert a model to ONNX, an engine or a host's folder, and write it if it agrees with its source.
 
@@ -77,6 +81,8 @@ def export(
         labelled: Images from `read_dataset`, on which to measure the change in mAP.
         allow_loss: Whether to keep an INT8 export that loses more mAP than chance would explain.
         overwrite: Whether `out` may replace another model.
+        triton_name: The model's name in a Triton repository.
+        triton_version: Its version there. Earlier versions stay, and Triton serves the latest.
 
     Returns:
         The mean and the worst cosine between the export's vectors and the source's, and any change in mAP.
@@ -98,7 +104,12 @@ def export(
 
     reference, read_graph = open_source(source)
     info = exported_info(reference.info, target, precision, graph_retinex)
-    _require_place(out, form, source, info, overwrite)
+    host = _host_folder(form, out, info, triton_name, triton_version)
+    if host:
+        check_output(host.model, inputs=[source])
+        host.require_place(info, overwrite)
+    elif not overwrite:
+        require_replaceable(out, info)
     if max_batch is None:
         max_batch = default_batch_size(info)
     require_number("the largest batch", max_batch, 1, MAX_BATCH, whole=True)
@@ -114,12 +125,7 @@ def export(
     log.info("exporting %s for %s in %s", source, target, info.precision)
     model = read_graph()
     if converting:
-        expose_products(model)
-        regroup_gelus(model)
-        if info.target != "onnxruntime":
-            remove_shape_arithmetic(model)
-        _lower_precision(model, info, reference.info, chosen.to_calibrate or chosen.to_check)
-        _adapt_input(model, info)
+        _convert(model, info, reference.info, chosen.to_calibrate or chosen.to_check)
     content = serialise(model, info)
     on_cpu = OnnxBackend(OnnxFile(content, "the export"), thread_count(None))
     parity = check_parity(reference, on_cpu, chosen.to_check, required_cosine(info.precision))
@@ -139,7 +145,10 @@ def export(
         content = serialise(model, info)
     if not form.engine:
         parity = with_accuracy(parity, on_cpu)
-        _write_graph(out, form, content, info, max_batch)
+        if host:
+            host.write(content, info, max_batch)
+        else:
+            write_file(out, content)
         return parity
 
     log.info("building an engine on cuda:%d, for batches of up to %d", gpu, max_batch)
@@ -147,22 +156,34 @@ def export(
     on_gpu = TensorRTBackend(engine, gpu, threads=1)
     parity = check_parity(reference, on_gpu, chosen.to_check, required_cosine(info.precision, on_gpu=True))
     parity = with_accuracy(parity, on_gpu)
-    _write_engine(out, form, engine)
+    if host:
+        host.write(engine.plan, info, max_batch)
+    else:
+        write_engine(engine, out)
     return parity
 
 
-def _require_place(out: Path, form: Form, source: Path, info: ModelInfo, overwrite: bool) -> None:
-    """Refuse to replace the source, or without `overwrite` another model."""
-    settings, model = None, out
-    if form.host:
-        settings, model = hosts.files_of(form.host, out, info, is_plan=form.engine)
-        check_output(model, inputs=[source])
-    if overwrite:
-        return
-    if settings is None or not settings.is_file():
-        require_replaceable(model, info)
-    elif info.fingerprint.encode() not in settings.read_bytes():
-        raise would_replace(settings, "the settings of another model")
+def _host_folder(
+    form: Form, out: Path, info: ModelInfo, triton_name: str, triton_version: int
+) -> TritonModel | DeepStreamModel | None:
+    if form.host == "triton":
+        return TritonModel(out, triton_name, triton_version, is_plan=form.engine)
+    if (triton_name, triton_version) != (DEFAULT_NAME, 1):
+        raise InputError("a Triton name or version needs --target triton or triton-tensorrt")
+    return DeepStreamModel(out, info.fingerprint) if form.host else None
+
+
+def _convert(model: ir.Model, info: ModelInfo, source: ModelInfo, crops: Sequence[ImageInput]) -> None:
+    """Turn the plain graph of `source` into the one that `info` describes."""
+    may_meet_a_gpu = info.target != "onnxruntime"
+    expose_products(model)
+    regroup_gelus(model)
+    if may_meet_a_gpu:
+        remove_shape_arithmetic(model)
+    _lower_precision(model, info, source, crops)
+    if may_meet_a_gpu and info.precision == "int8":  # which may have added some
+        remove_shape_arithmetic(model)
+    _adapt_input(model, info)
 
 
 def _lower_precision(
@@ -185,19 +206,3 @@ def _adapt_input(model: ir.Model, info: ModelInfo) -> None:
         rewrites.add_retinex(model, info.retinex, info.size)
     if info.target in FLOAT_TARGETS:
         rewrites.take_planar_floats(model, FLOAT_TARGETS[info.target])
-
-
-def _write_graph(out: Path, form: Form, content: bytes, info: ModelInfo, max_batch: int) -> None:
-    if form.host == "triton":
-        hosts.write_triton(out, content, info, max_batch, is_plan=False)
-    elif form.host == "deepstream":
-        hosts.write_deepstream(out, content, info, max_batch)
-    else:
-        write_file(out, content)
-
-
-def _write_engine(out: Path, form: Form, engine: Engine) -> None:
-    if form.host == "triton":
-        hosts.write_triton(out, engine.plan, engine.info, engine.max_batch, is_plan=True)
-    else:
-        write_engine(engine, out)

@@ -113,7 +113,9 @@ def test_read_dataset_is_public(vehicles):
         vreid_infer.Embedder.embed,
         vreid_infer.Embedder.embed_stream,
         vreid_infer.Embedder.embed_boxes,
+        vreid_infer.Embedder.embed_frames,
         vreid_infer.Embedder.get_features,
+        vreid_infer.NV12,
         vreid_infer.Gallery,
         vreid_infer.Gallery.add,
         vreid_infer.Gallery.search,
@@ -146,3 +148,9 @@ def test_read_dataset_is_public(vehicles):
 def test_an_editors_help_describes_every_argument(call):
     described = re.findall(r"(?m)^    (\w+): ", inspect.getdoc(call))
     assert set(inspect.signature(call).parameters) - {"self"} <= set(described)
+
+
+def test_a_gallerys_scan_on_a_gpu_needs_torch_alone():
+    script = "import sys, vreid_infer.train.inference.gallery_scan; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "torch" in loaded and not {"timm", "safetensors"} & set(loaded)

@@ -64,7 +64,7 @@ def quantize_for_tensorrt(model: ir.Model, crops: Pixels) -> None:
     quantize_products(model, spreads, TENSORRT_WEIGHT_LIMIT, np.int8(0))
     model.opset_imports[""] = max(model.opset_imports[""], HALF_SCALES_OPSET)
     model.ir_version = max(model.ir_version, HALF_SCALES_IR_VERSION)
-    compute_in_half(model, crops, set(graph) - light)
+    compute_in_half(model, crops, {node for node in graph if node not in light and node.op_type != "Shape"})
 
 
 def _quantize_maps_for_cpu(model: ir.Model, crops: Pixels) -> None:

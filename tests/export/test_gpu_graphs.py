@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+from collections import Counter
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -19,6 +21,7 @@ from vreid_infer.export import rewrites
 from vreid_infer.export.convert import export
 from vreid_infer.export.engine import build_plan
 from vreid_infer.export.graph import to_proto
+from vreid_infer.export.shapes import remove_shape_arithmetic
 from vreid_infer.pixels.preprocess import prepare_batch
 from vreid_infer.train.inference.half_network import HalfNetwork
 from vreid_infer.train.models.checkpoint import load_checkpoint
@@ -26,6 +29,10 @@ from vreid_infer.train.models.retinex import TorchRetinex
 
 lfasm_only = pytest.mark.parametrize("checkpoint", ["lfasm"], indirect=True)
 sdlau_only = pytest.mark.parametrize("checkpoint", ["sdlau"], indirect=True)
+
+
+def operators_of(path):
+    return {node.op_type for node in onnx.load(path).graph.node}
 
 
 def types_of(model):
@@ -64,13 +71,71 @@ def test_fp16_spares_the_sensitive_parts(exported):
             grids.update(node.input if node.op_type != "Shape" else ())
 
 
-def test_int8_is_symmetric_with_float_biases(exported):
+def test_int8_is_symmetric_with_unrounded_biases(exported):
     graph = onnx.load(exported("tensorrt", "int8")).graph
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     zeros = [constants[node.input[2]] for node in graph.node if node.op_type.endswith("uantizeLinear")]
     assert len(zeros) > 20 and all(zero.dtype == np.int8 and not zero.any() for zero in zeros)
     biases = [name for node in graph.node if node.op_type == "Conv" for name in node.input[2:]]
-    assert all(constants[name].dtype == np.float32 for name in biases)
+    assert all(constants[name].dtype.kind == "f" for name in biases)
+
+
+def test_int8_keeps_in_fp32_only_what_fp16_does(exported):
+    def in_fp32(precision):
+        model = onnx.load(exported("tensorrt", precision))
+        types = types_of(model)
+        return Counter(
+            node.op_type for node in model.graph.node if types[node.output[0]] == TensorProto.FLOAT
+        )
+
+    assert in_fp32("int8") == in_fp32("fp16")
+
+
+def test_int8_quantises_every_residual_sum(exported):
+    graph = ir.load(exported("tensorrt", "int8")).graph
+    sums = [node for node in graph if node.op_type == "Add" and node.outputs[0].name.endswith(".half")]
+    makers = {tuple(sorted(maker.op_type for maker in node.predecessors())) for node in sums}
+    assert len(sums) >= 3
+    assert makers <= {("Conv", "DequantizeLinear"), ("DequantizeLinear", "DequantizeLinear")}
+
+
+@pytest.mark.parametrize(
+    ("target", "precision"),
+    [("tensorrt", "fp16"), ("tensorrt", "int8"), ("boxmot", "fp32"), ("boxmot", "int8")],
+)
+def test_a_gpu_hosts_graph_has_no_shape_arithmetic(exported, target, precision):
+    assert not operators_of(exported(target, precision)) & {"Shape", "Range"}
+
+
+@pytest.mark.parametrize(("side", "wanted"), [(4, 8), (2, 3), (3, 5), (7, 13), (13, 25)])
+def test_a_resize_without_shapes_picks_the_same_pixels(side, wanted):
+    model = ir.from_onnx_text(f"""<ir_version: 9, opset_import: ["": 18]>
+        g (uint8[n,{side},{side},3] images) => (float[n,3,{wanted},{wanted}] y)
+        <int64[2] sides = {{{wanted}, {wanted}}}, float[n,3,{side},{side}] maps> {{
+            floats = Cast<to=1>(images)
+            maps = Transpose<perm=[0,3,1,2]>(floats)
+            kept = Shape<end=2>(maps)
+            sizes = Concat<axis=0>(kept, sides)
+            y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(maps, "", "", sizes)
+        }}""")
+    images = np.random.default_rng(0).integers(0, 256, (5, side, side, 3), np.uint8)
+
+    def run():
+        return OnnxFile(to_proto(model).SerializeToString(), "test").open(1).run(None, {"images": images})[0]
+
+    expected = run()
+    remove_shape_arithmetic(model)
+    assert "Shape" not in {node.op_type for node in model.graph}
+    np.testing.assert_array_equal(run(), expected)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+def test_tensorrt_rtx_builds_small(crops, tmp_path, precision):
+    trt = pytest.importorskip("tensorrt_rtx")
+    path = tmp_path / "small.onnx"
+    export("small", path, target="tensorrt", precision=precision, crops=crops[::2])
+    assert not operators_of(path) & {"Shape", "Range"}
+    assert len(build_plan(trt, onnx.load(path), 64)) > path.stat().st_size / 2
 
 
 @pytest.mark.parametrize("size", [32, 75, 256])
@@ -101,7 +166,9 @@ def test_retinex_is_applied_once_wherever_it_is(exported, crops, tmp_path):
 
 
 @lfasm_only
-@pytest.mark.parametrize(("precision", "dtype"), [("fp32", "FLOAT"), ("fp16", "FLOAT16"), ("int8", "FLOAT")])
+@pytest.mark.parametrize(
+    ("precision", "dtype"), [("fp32", "FLOAT"), ("fp16", "FLOAT16"), ("int8", "FLOAT16")]
+)
 def test_the_plugin_node_stands_for_the_warp(exported, crops, tmp_path, precision, dtype):
     """Gives the node a body, made of the standard operators that it replaced, and runs the graph."""
     standard, path = exported("tensorrt", precision), tmp_path / "plugin.onnx"
@@ -141,6 +208,36 @@ def test_a_triton_repository(exported, crops, tmp_path):
     session = OnnxFile.read(tmp_path / "vreid/1/model.onnx").open(1)
     served = session.run(["vectors"], {"images": prepare_batch(crops, info)})[0]
     assert cosines(served, Embedder(exported(), "cpu").embed(crops)).mean() > 0.999
+
+
+@sdlau_only
+def test_a_triton_repository_holds_several_models_and_versions(exported, vreid):
+    def add(source, *flags, status=0):
+        return vreid("export", source, "--target", "triton", "-o", "repository", *flags, status=status).err
+
+    add(exported())
+    first = Path("repository/vreid/1/model.onnx").read_bytes()
+    assert "--triton-name" in add("small", status=1)
+    add("small", "--triton-name", "other")
+    add("small", "--triton-version", 2)
+    assert "has version 2" in add(exported(), "--overwrite", status=1)
+    assert "letters" in add(exported(), "--triton-name", "../up", status=1)
+    assert Path("repository/vreid/1/model.onnx").read_bytes() == first
+    assert 'name: "other"' in Path("repository/other/config.pbtxt").read_text()
+    assert "dims: [ 80, 80, 3 ]" in Path("repository/vreid/config.pbtxt").read_text()
+
+
+@sdlau_only
+def test_deepstreams_trackers_are_told_to_use_the_vectors(exported, tmp_path):
+    export(exported(), tmp_path, target="deepstream")
+    nvdcf, deepsort = (
+        cv2.FileStorage(str(tmp_path / name), cv2.FILE_STORAGE_READ)
+        for name in ("reid.yml", "reid-deepsort.yml")
+    )
+    assert [settings.getNode("ReID").getNode("reidType").real() for settings in (nvdcf, deepsort)] == [2, 1]
+    assert nvdcf.getNode("TrajectoryManagement").getNode("enableReAssoc").real() == 1
+    for section in nvdcf.getNode("TrajectoryManagement"), deepsort.getNode("DataAssociator"):
+        assert section.getNode("matchingScoreWeight4ReidSimilarity").real() > 0
 
 
 def test_a_deepstream_model_fed_as_its_settings_say(exported, crops, tmp_path):

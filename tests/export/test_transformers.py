@@ -9,7 +9,7 @@ import torch
 from onnx import TensorProto
 from torch import nn
 
-from tests.export.test_gpu_graphs import types_of
+from tests.export.test_gpu_graphs import operators_of, types_of
 from tests.helpers import cosines
 from vreid_infer import Embedder
 from vreid_infer.cli.entry import main
@@ -102,6 +102,15 @@ def test_an_int8_vector_does_not_depend_on_its_batch(vit, crops, tmp_path):
 def test_fp16_lowers_every_product(vit, crops, tmp_path):
     export(vit, tmp_path / "m.onnx", target="tensorrt", crops=crops)
     assert product_types(tmp_path / "m.onnx") == [TensorProto.FLOAT16] * 6 * BLOCKS
+
+
+def test_tensorrts_int8_leaves_no_product_in_fp32_and_no_shape_arithmetic(vit, crops, tmp_path):
+    export(vit, tmp_path / "m.onnx", target="tensorrt", precision="int8", crops=crops)
+    model = onnx.load(tmp_path / "m.onnx")
+    types = types_of(model)
+    products = [types[node.output[0]] for node in model.graph.node if node.op_type == "MatMul"]
+    assert set(products) == {TensorProto.FLOAT16}
+    assert not operators_of(tmp_path / "m.onnx") & {"Shape", "Range"}
 
 
 def test_fp16_spares_the_products_that_would_overflow(crops, tmp_path):

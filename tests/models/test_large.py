@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 from benchmarks import footage
+from tests.export.test_gpu_graphs import operators_of
 from tests.helpers import TINY_FLAGS, cosines, needs_download
 from tests.models.test_named_models import assert_released
 from vreid_infer import Embedder, read_dataset
@@ -70,11 +71,19 @@ def test_a_gpus_form_computes_in_fp16(large, crops):
     )
 
 
-def test_tensorrt_rtx_builds_it(tmp_path, crops):
+@pytest.mark.parametrize(("precision", "share"), [("fp32", 1.01), ("fp16", 0.6), ("int8", 0.35)])
+def test_tensorrt_rtx_builds_it(tmp_path, crops, precision, share):
     trt = pytest.importorskip("tensorrt_rtx")
     path = tmp_path / "large.onnx"
-    export("large", path, target="tensorrt", crops=crops[:3])
-    assert path.stat().st_size < 0.6 * model_file("large").stat().st_size
+    export(
+        "large",
+        path,
+        target="tensorrt",
+        precision=precision,
+        crops=crops[::6] if precision == "int8" else crops[:2],
+    )
+    assert path.stat().st_size < share * model_file("large").stat().st_size
+    assert not operators_of(path) & {"Shape", "Range"}
     assert len(build_plan(trt, onnx.load(path), 8)) > path.stat().st_size / 2
 
 

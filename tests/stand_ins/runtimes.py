@@ -1,5 +1,6 @@
 """Stand-ins for TensorRT, ONNX Runtime's CUDA provider and nvImageCodec, on the stand-in driver."""
 
+from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,6 +18,7 @@ def network_work(session, images, vectors):
 
 class TensorRT:
     __version__ = "10.3.0"
+    __spec__ = ModuleSpec("tensorrt", None)  # PyTorch looks it up
     ExecutionContextAllocationStrategy = SimpleNamespace(USER_MANAGED=2)
 
     class Logger:

@@ -90,8 +90,12 @@ def raise_first(errors: dict[int, ImageError], noun: str, on_error: OnError, sta
 
 def collect(blocks: Iterable[Vectors], dim: int) -> Vectors:
     """Join blocks of rows into one (N, dim) float32 array."""
+    remaining = iter(blocks)
+    first_two = list(islice(remaining, 2))
+    if len(first_two) == 1:
+        return first_two[0]
     rows = bytearray()  # grows in place; concatenating would hold every row twice
-    for block in blocks:
+    for block in chain(first_two, remaining):
         rows += block.data
     return np.frombuffer(rows, np.float32).reshape(-1, dim)
 
@@ -134,8 +138,7 @@ def _in_lanes(batches: Iterable[Batch], lanes: int) -> Iterator[Embedded]:
 
 
 def _non_unit_rows(vectors: Vectors) -> list[int]:
-    squared_lengths = np.einsum("ij,ij->i", vectors, vectors).tolist()
-    # Written with `not`, so that NaN counts too.
-    return [
-        row for row, squared in enumerate(squared_lengths) if not abs(squared - 1) < SQUARED_LENGTH_TOLERANCE
-    ]
+    squared_lengths = np.einsum("ij,ij->i", vectors, vectors)
+    is_unit = abs(squared_lengths - 1) < SQUARED_LENGTH_TOLERANCE  # false for NaN too
+    rows: list[int] = (~is_unit).nonzero()[0].tolist()
+    return rows

@@ -12,6 +12,7 @@ from vreid_infer.models.record import PRECISIONS
 
 def add_options(parser: ArgumentParser) -> None:
     from vreid_infer.export.targets import TARGETS
+    from vreid_infer.export.triton import DEFAULT_NAME
 
     parser.add_argument("source", type=Path, nargs="?", default=SMALL.name, help=MODEL_HELP)
     parser.add_argument(
@@ -35,6 +36,8 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="cuda:N, the GPU to build an engine on")
     parser.add_argument("--allow-loss", action="store_true", help="keep INT8 even if it loses mAP")
     parser.add_argument("--overwrite", action="store_true", help="replace another model at OUT")
+    parser.add_argument("--triton-name", default=DEFAULT_NAME, metavar="NAME", help="default: %(default)s")
+    parser.add_argument("--triton-version", type=positive, default=1, metavar="N", help="default: 1")
 
 
 def run(args: Namespace) -> None:
@@ -56,6 +59,8 @@ def run(args: Namespace) -> None:
         labelled=labelled,
         allow_loss=args.allow_loss,
         overwrite=args.overwrite,
+        triton_name=args.triton_name,
+        triton_version=args.triton_version,
     )
     checked_on = f"{parity.crops} {'crops' if crops else 'drawn vehicles'}"
     cosines = f"mean {parity.mean:.5f}, worst {parity.worst:.5f}"

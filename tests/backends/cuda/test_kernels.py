@@ -151,3 +151,21 @@ assert plugin.get_capability_interface(trt.PluginCapabilityType.CORE).plugin_nam
     subprocess.run(
         [sys.executable, "-c", code], check=True, cwd=tmp_path
     )  # apart from TensorRT-RTX, which it crashes
+
+
+@needs_nvcc
+@pytest.mark.skipif("VREID_TENSORRT_INCLUDE" not in os.environ, reason="needs TensorRT's headers")
+@pytest.mark.parametrize(("flags", "is_found"), [([], False), (["--triton"], True)])
+def test_only_tritons_library_registers_when_it_is_opened(vreid, tmp_path, flags, is_found):
+    built = vreid(
+        "build-plugin", "--include", os.environ["VREID_TENSORRT_INCLUDE"], "--arch", "sm_87", *flags
+    )
+    code = """
+import ctypes, importlib.util, sys
+trt = importlib.import_module("tensorrt" if importlib.util.find_spec("tensorrt") else "tensorrt_lean")
+ctypes.CDLL(sys.argv[1])
+print(any(creator.name == "VreidPerspective" for creator in trt.get_plugin_registry().all_creators))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code, built.out.strip()], text=True).strip() == str(
+        is_found
+    )

@@ -33,8 +33,13 @@ def find_nvcc() -> str | None:
     return shutil.which("nvcc") or shutil.which("nvcc", path=toolkit)
 
 
-def build_plugin(include: Path | None = None, architectures: list[str] | None = None) -> Path:
-    """Compile the plugin, by default for this machine's GPUs. `include` holds TensorRT's headers."""
+def build_plugin(
+    include: Path | None = None, architectures: list[str] | None = None, for_triton: bool = False
+) -> Path:
+    """Compile the plugin, by default for this machine's GPUs. `include` holds TensorRT's headers.
+
+    Triton only opens a library, so the one for it registers itself. It is a second file, beside the first.
+    """
     if not (nvcc := find_nvcc()):
         raise FileNotFoundError("expected nvcc on the PATH or under $CUDA_HOME. Install the CUDA toolkit.")
     architectures = architectures or [driver.get_device(n).architecture for n in range(driver.gpu_count())]
@@ -45,7 +50,11 @@ def build_plugin(include: Path | None = None, architectures: list[str] | None = 
         f"-gencode=arch=compute_{name.removeprefix('sm_')},code={name}" for name in set(architectures)
     ]
     command += [f"-I{include}"] if include else []
-    with atomic_path(plugin_path()) as temporary:
+    out = plugin_path()
+    if for_triton:
+        command += ["-DVREID_REGISTERS_ITSELF", "-ldl"]
+        out = out.with_stem(f"{out.stem}-triton")
+    with atomic_path(out) as temporary:
         result = subprocess.run([*command, "-o", str(temporary)], capture_output=True, text=True, check=False)
         if "NvInferRuntime.h: No such file" in result.stderr:
             raise FileNotFoundError(
@@ -54,7 +63,7 @@ def build_plugin(include: Path | None = None, architectures: list[str] | None = 
             )
         if result.returncode:
             raise RunError(f"nvcc failed: {result.stderr.strip()[-1500:]}")
-    return plugin_path()
+    return out
 
 
 def load_plugin(trt: Any) -> None:
