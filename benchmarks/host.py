@@ -74,4 +74,4 @@ def run(options: Options) -> None:
             corners = rng.uniform((0, 0), (1600, 800), (count, 2))
             boxes = np.hstack([corners, corners + rng.uniform(60, 280, (count, 2))]).astype(np.float32)
             calls = {name: lambda n, f=one, b=boxes: served.embed_boxes(f, b) for name, one in frames.items()}
-            compare(f"{count} boxes of 1080p", calls, *options.turns(9, 100))
+            compare(f"{count} boxes of 1080p", calls, *options.turns(5, 1000))

@@ -16,6 +16,7 @@ from onnx import TensorProto, numpy_helper
 
 from tests.helpers import blocky_image, cosines, drawn_batch
 from vreid_infer import Embedder, ModelInfo, Retinex, retinex
+from vreid_infer.backends import onnx_file
 from vreid_infer.backends.onnx_file import OnnxFile
 from vreid_infer.export import rewrites
 from vreid_infer.export.convert import export
@@ -89,6 +90,15 @@ def test_int8_keeps_in_fp32_only_what_fp16_does(exported):
         )
 
     assert in_fp32("int8") == in_fp32("fp16")
+
+
+@sdlau_only
+def test_a_cpu_checks_int8_without_fp16(exported, monkeypatch):
+    """ONNX Runtime 1.20 would truncate there, and so refuse a good engine."""
+    path, opened = exported("tensorrt", "int8"), []
+    monkeypatch.setattr(onnx_file, "open_session", lambda content, *rest: opened.append(content))
+    OnnxFile.read(path).open(1, integer_kernels=False)
+    assert TensorProto.FLOAT16 not in types_of(onnx.load_from_string(opened[0])).values()
 
 
 def test_int8_quantises_every_residual_sum(exported):

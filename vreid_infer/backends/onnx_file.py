@@ -31,8 +31,9 @@ class OnnxFile:
         return cls(path.read_bytes(), path)
 
     def open(self, threads: int, integer_kernels: bool = True) -> Any:
-        """A new session on the CPU. Without `integer_kernels`, an INT8 graph is computed in floats."""
-        return open_session(self.content, self.name, threads, CPU, integer_kernels)
+        """A new session on the CPU. Without `integer_kernels`, an INT8 graph is computed in FP32."""
+        content = self.content if integer_kernels else _widened(self.content)
+        return open_session(content, self.name, threads, CPU, integer_kernels)
 
     def record(self) -> ModelInfo:
         """The model record, without the time that a session takes."""
@@ -86,3 +87,21 @@ def in_fixed_batches(run: Callable[[Pixels], Vectors], batch: Pixels, size: int 
         filled = np.resize(batch[start : start + size], (size, *batch.shape[1:]))
         results.append(run(filled))
     return np.vstack(results)[: len(batch)]
+
+
+def _widened(content: bytes) -> bytes:
+    """A graph with FP32 in place of FP16, which JetPack 6's ONNX Runtime truncates when it should round."""
+    import onnx
+
+    model = onnx.load_from_string(content)
+    half, single = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
+    for weight in model.graph.initializer:
+        if weight.data_type == half:
+            wide = onnx.numpy_helper.to_array(weight).astype(np.float32)
+            weight.CopyFrom(onnx.numpy_helper.from_array(wide, weight.name))
+    for cast in (node for node in model.graph.node if node.op_type == "Cast"):
+        for attribute in cast.attribute:
+            if attribute.name == "to" and attribute.i == half:
+                attribute.i = single
+    del model.graph.value_info[:]
+    return bytes(model.SerializeToString())
