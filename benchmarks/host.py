@@ -1,6 +1,7 @@
 """What the host spends on a GPU backend's call, against a driver and a network that take no time."""
 
 import ctypes
+from functools import partial
 from types import SimpleNamespace
 from unittest import mock
 
@@ -9,7 +10,7 @@ import numpy as np
 from benchmarks.options import Options
 from benchmarks.timing import compare
 from vreid_infer import NV12, Embedder, ModelInfo, _native, embedder
-from vreid_infer.backends.cuda import driver, graphs
+from vreid_infer.backends.cuda import driver
 from vreid_infer.backends.cuda.slot import Slot
 from vreid_infer.backends.gpu import GpuBackend
 
@@ -44,7 +45,7 @@ class IdleDriver:
 def idle_embedder(info: ModelInfo) -> Embedder:
     device = driver.get_device(0)
     slot = Slot(driver.Resources(device), 7, info, 64)
-    slot.prepare(lambda bucket: graphs.replay(1, 7), lambda enqueue: enqueue)
+    slot.prepare(lambda bucket: partial(driver.call, "cuGraphLaunch", 1, 7), lambda enqueue: enqueue)
     with mock.patch.object(embedder, "open_backend", return_value=GpuBackend(device, 1, [slot])):
         return Embedder()
 

@@ -10,8 +10,7 @@ from benchmarks.gpu.models import backends, checkpoint_of, write
 from benchmarks.timing import compare
 from tests.helpers import to_nv12
 from vreid_infer import NV12, Embedder
-from vreid_infer.backends import pipeline
-from vreid_infer.backends.cuda import jpeg
+from vreid_infer.backends import gpu_jpeg, pipeline
 
 CAMERAS = 8
 BOXES = 8
@@ -67,7 +66,7 @@ def run(machine: Machine) -> None:
     print(f"on {name}")
     embedder = Embedder(file, "cuda")
     frames(embedder, machine)
-    if not jpeg._decoder(0):
+    if not gpu_jpeg._decoder(0):
         return print("skipped: JPEG files on the GPU, since nvImageCodec is not installed")
     for side, count in (
         [(None, pipeline.LONG_RUN)] if machine.stand_ins else [(None, 2048), (320, 2048), (1000, 512)]

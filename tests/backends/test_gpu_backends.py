@@ -13,6 +13,7 @@ from tests.helpers import cosines, street, street_detector
 from tests.stand_ins import cuda as stand_in
 from tests.stand_ins.cuda import DLPackArray
 from vreid_infer import Detector, Embedder
+from vreid_infer.backends import gpu_jpeg
 from vreid_infer.backends.cuda import driver, graphs, kernels
 from vreid_infer.backends.cuda.buckets import fastest_parts
 from vreid_infer.export import engine, served_forms
@@ -134,6 +135,11 @@ def test_without_nvrtc_the_host_resizes(fake_gpu, engine_path, monkeypatch):
         served = Embedder(engine_path)
     found = served.embed_boxes(DLPackArray(fake_gpu.driver, FRAME), BOXES, on_gpu=True)
     assert cosines(found.numpy(), expected).min() > 0.999
+
+
+def test_a_jpeg_decoder_that_gives_other_pixels_is_not_used(fake_gpu, crops):
+    fake_gpu.codec.order = "BGR"
+    assert gpu_jpeg.decode_on_gpu(crops[:2], 0) == {}
 
 
 def test_every_count_is_divided_in_the_fastest_way():

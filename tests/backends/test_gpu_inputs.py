@@ -11,8 +11,8 @@ from PIL import Image
 
 from tests.helpers import cosines, from_nv12, street, to_nv12
 from vreid_infer import NV12, Embedder, ImageError, _native
-from vreid_infer.backends import pipeline
-from vreid_infer.backends.cuda import jpeg, slot
+from vreid_infer.backends import gpu_jpeg, pipeline
+from vreid_infer.backends.cuda import slot
 from vreid_infer.pixels.boxes import crop_boxes
 
 pytestmark = pytest.mark.parametrize("checkpoint", ["sdlau"], indirect=True)
@@ -154,7 +154,7 @@ def test_threads_with_all_kinds_of_input(model, on_cpu, gpu, crops, merge_wait):
 
 
 def test_a_long_run_of_jpeg_files_is_decoded_on_the_gpu(served, on_cpu, crops, monkeypatch):
-    if not jpeg._decoder(0):
+    if not gpu_jpeg._decoder(0):
         pytest.skip("needs nvImageCodec")
     whole = crops[0].read_bytes()
     turned, tags = io.BytesIO(), Image.Exif()
@@ -163,8 +163,10 @@ def test_a_long_run_of_jpeg_files_is_decoded_on_the_gpu(served, on_cpu, crops, m
     files = [whole[: len(whole) // 2], turned.getvalue(), whole, *crops[:10]]
     expected = on_cpu.embed(files, on_error="nan")
     decoded = []
-    decode = jpeg._Decoder.decode
-    monkeypatch.setattr(jpeg._Decoder, "decode", lambda *given: decoded.append(decode(*given)) or decoded[-1])
+    decode = gpu_jpeg._Decoder.decode
+    monkeypatch.setattr(
+        gpu_jpeg._Decoder, "decode", lambda *given: decoded.append(decode(*given)) or decoded[-1]
+    )
 
     served.embed(files[1:])
     assert not decoded

@@ -4,10 +4,9 @@ import cv2
 import numpy as np
 import pytest
 
-from tests.helpers import cosines, from_nv12, street, to_nv12
-from vreid_infer import NV12, ImageError
-from vreid_infer.backends.frames import open_frame
-from vreid_infer.pixels.crops import Crops
+from tests.helpers import cosines, from_nv12, street, street_detector, to_nv12
+from vreid_infer import NV12, Detector, ImageError
+from vreid_infer.backends.frames import frame_pixels
 from vreid_infer.pixels.nv12 import MATRICES
 
 FRAME, BOXES = street({1: 11, 2: 250})
@@ -15,7 +14,7 @@ SD = dict(matrix="bt601", range="limited")
 
 
 def as_rgb(frame):
-    return Crops.whole([open_frame(frame, "bgr")]).read()[0].astype(int)
+    return frame_pixels(frame, "bgr").astype(int)
 
 
 @pytest.mark.parametrize("levels", ["limited", "full"])
@@ -66,6 +65,11 @@ def test_a_bare_nv12_frame_is_not_taken_for_grey(embedder, size):
 def test_what_is_no_nv12_is_refused(embedder, planes, cause):
     with pytest.raises(ImageError, match=cause):
         embedder.embed_boxes(NV12(*planes, **SD), BOXES)
+
+
+def test_a_detector_takes_it_too(tmp_path):
+    detector = Detector(street_detector(tmp_path / "d.onnx"), "cpu")
+    np.testing.assert_allclose(detector(NV12(to_nv12(FRAME), **SD)), detector(FRAME), atol=2)
 
 
 def test_the_colours_must_be_stated():

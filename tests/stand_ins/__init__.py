@@ -13,8 +13,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from vreid_infer.backends import onnx_cuda
-from vreid_infer.backends.cuda import driver, jpeg, kernels
+from vreid_infer.backends import gpu_jpeg, onnx_cuda
+from vreid_infer.backends.cuda import driver, kernels
 from vreid_infer.export import engine
 
 
@@ -56,4 +56,4 @@ def installed(host_kernels, gpus=1):
             for finalizer in finalizers:  # while their driver is still there
                 finalizer()
             driver.get_device.cache_clear()
-            jpeg._decoder.cache_clear()
+            gpu_jpeg._decoder.cache_clear()

@@ -142,7 +142,7 @@ class ImageCodec:
     BackendKind = SimpleNamespace(HYBRID_CPU_GPU=3)
 
     def __init__(self, driver):
-        self.driver, self.decoded = driver, 0
+        self.driver, self.order = driver, "RGB"
 
     def Backend(self, kind):
         return kind
@@ -150,11 +150,12 @@ class ImageCodec:
     def Decoder(self, device_id, backends, options):
         def decode_one(file, stream):
             try:
-                image = CudaArray(self.driver, simplejpeg.decode_jpeg(file, strict=True), device_id)
+                image = CudaArray(
+                    self.driver, simplejpeg.decode_jpeg(file, self.order, strict=True), device_id
+                )
             except ValueError:
                 return None
             self.driver.enqueue(stream, lambda: image.producer.finish(1))
-            self.decoded += 1
             return image
 
         return SimpleNamespace(

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from vreid_infer.backends.cuda import driver, kernels
 from vreid_infer.backends.cuda.buckets import default_batch_size
-from vreid_infer.backends.cuda.graphs import Enqueue, replay
+from vreid_infer.backends.cuda.graphs import Enqueue
 from vreid_infer.backends.cuda.slot import Slot
 from vreid_infer.backends.gpu import GpuBackend
 from vreid_infer.support.errors import RunError
@@ -33,7 +33,6 @@ class TorchCudaBackend(GpuBackend):
             runner = _Runner(network, slot, stream)
             slot.prepare(runner.for_bucket, runner.record)
         super().__init__(resources.device, threads, [slot])
-        self._runner = runner  # holds the graphs and their memory
 
 
 def kernel_warp(maps: Tensor, homography: Tensor) -> Tensor:
@@ -54,7 +53,6 @@ class _Runner:
 
     def __init__(self, network: Network, slot: Slot, stream: torch.cuda.Stream) -> None:
         self._stream = stream
-        self._graphs: list[torch.cuda.CUDAGraph] = []
         self._pool = torch.cuda.graph_pool_handle()  # shared, since the graphs run in turn
         with torch.cuda.stream(stream), torch.no_grad():
             self._network = HalfNetwork(network).to(stream.device)
@@ -83,8 +81,11 @@ class _Runner:
             except RuntimeError:
                 self._pool = torch.cuda.graph_pool_handle()  # torch still counts the old one as recording
                 return None
-        self._graphs.append(graph)
-        return replay(graph.raw_cuda_graph_exec(), self._stream.cuda_stream)
+        return partial(self._replay, graph)
+
+    def _replay(self, graph: torch.cuda.CUDAGraph) -> None:
+        with torch.cuda.stream(self._stream):
+            graph.replay()
 
     def _run(self, bucket: int) -> None:
         with torch.cuda.stream(self._stream), torch.no_grad():
@@ -92,8 +93,9 @@ class _Runner:
 
 
 def _tensor_at(address: int, shape: tuple[int, ...], typestr: str) -> Tensor:
+    """A view of the current GPU's memory. Without its device, torch would make a copy on the host."""
     interface = {"version": 2, "data": (address, False), "shape": shape, "typestr": typestr}
-    return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface))
+    return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
 
 
 def _require_agreement(channels: int, side: int, device: torch.device) -> None:

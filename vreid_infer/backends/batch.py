@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vreid_infer.backends.frames import on_host
+from vreid_infer.backends.frames import host_pixels
 from vreid_infer.backends.protocol import Backend
-from vreid_infer.pixels.crops import Crops, Picture
+from vreid_infer.pixels.crops import Picture
 from vreid_infer.pixels.decoding import ImageError
 from vreid_infer.pixels.images import ImageInput
 from vreid_infer.pixels.preprocess import empty_batch, prepare
@@ -101,6 +101,6 @@ class HostBatch(Batch):
         return Embedded(vectors, self._errors)
 
     def _take(self, row: int, image: ImageInput | Picture, persists: bool) -> None:
-        if isinstance(image, Picture):
-            (image,) = Crops.whole([on_host(image)]).read()
-        prepare(image, self._backend.info, self._pixels[row])
+        prepare(
+            host_pixels(image) if isinstance(image, Picture) else image, self._backend.info, self._pixels[row]
+        )

@@ -6,13 +6,13 @@ import numpy as np
 
 from vreid_infer.backends.batch import Batch, Embedded
 from vreid_infer.backends.cuda import driver, kernels
-from vreid_infer.backends.cuda.jpeg import decode_on_gpu
 from vreid_infer.backends.cuda.leases import Lease
-from vreid_infer.backends.frames import on_host
+from vreid_infer.backends.frames import host_pixels
+from vreid_infer.backends.gpu_jpeg import decode_on_gpu
 from vreid_infer.backends.protocol import Backend, Cropper
 from vreid_infer.pixels.crops import Crops, Picture
 from vreid_infer.pixels.decoding import ImageError
-from vreid_infer.pixels.images import ImageInput, load
+from vreid_infer.pixels.images import ImageInput
 from vreid_infer.pixels.preprocess import resized
 
 MAX_HELD_PIXELS = 2**20  # a larger image is resized as soon as it is decoded, which bounds a batch's memory
@@ -53,7 +53,7 @@ class CropBatch(Batch):
         if isinstance(image, Picture) and image.gpu == self._cropper.gpu:
             self._pictures[row] = image if persists else _resized_on_gpu(image, self._cropper.gpu, shape)
             return
-        pixels = Crops.whole([on_host(image)]).read()[0] if isinstance(image, Picture) else load(image)
+        pixels = host_pixels(image)
         is_borrowed = isinstance(image, np.ndarray) and not persists
         if is_borrowed or pixels.size > 3 * MAX_HELD_PIXELS:
             pixels = resized(pixels, width, height)

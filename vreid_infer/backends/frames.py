@@ -7,7 +7,7 @@ import numpy as np
 
 from vreid_infer.backends.cuda import driver
 from vreid_infer.backends.cuda.sharing import GpuArray, Shared, on_gpu
-from vreid_infer.pixels.crops import Picture
+from vreid_infer.pixels.crops import Crops, Picture
 from vreid_infer.pixels.decoding import ImageError, check_size
 from vreid_infer.pixels.images import NON_ARRAY_IMAGES, Color, ImageInput, colour_layout, load, rgb_view
 from vreid_infer.pixels.nv12 import MATRICES, NV12, has_nv12_shape, has_one_channel, may_be_nv12
@@ -25,6 +25,16 @@ def open_frame(frame: Any, color: Color) -> Pixels | Picture:
     if isinstance(frame, np.ndarray) and has_nv12_shape(frame.shape):
         raise may_be_nv12(frame.shape)
     return load(rgb_view(frame, color))
+
+
+def frame_pixels(frame: Any, color: Color) -> Pixels:
+    """Any frame as (H, W, 3) RGB on the host."""
+    return host_pixels(open_frame(frame, color))
+
+
+def host_pixels(image: ImageInput | Picture) -> Pixels:
+    """`load`, for a `Picture` too."""
+    return Crops.whole([on_host(image)]).read()[0] if isinstance(image, Picture) else load(image)
 
 
 def any_series(images: Any, color: Color) -> ImageSeries:

@@ -24,13 +24,12 @@ def record(resources: driver.Resources, stream: int, enqueue: Enqueue) -> Enqueu
     if int(failed):
         return None
     resources.own("cuGraphDestroy", graph)
-    if not is_whole or not _free_from_the_host(resources, stream, graph):
+    try:
+        if not is_whole or not _free_from_the_host(resources, stream, graph):
+            return None
+        executable = resources.own("cuGraphExecDestroy", driver.call("cuGraphInstantiate", graph, 0))
+    except RunError:
         return None
-    return replay(resources.own("cuGraphExecDestroy", driver.call("cuGraphInstantiate", graph, 0)), stream)
-
-
-def replay(executable: int, stream: int) -> Enqueue:
-    """What launches an instantiated graph on a stream."""
     return partial(driver.call, "cuGraphLaunch", executable, stream)
 
 

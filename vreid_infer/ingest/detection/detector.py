@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from vreid_infer.backends.frames import Frame, frame_pixels
 from vreid_infer.backends.loading import on_gpu_or_cpu
 from vreid_infer.backends.onnx_file import open_session
 from vreid_infer.ingest.detection.classes import class_names, vehicle_classes
 from vreid_infer.ingest.detection.decoding import Outputs, Size
 from vreid_infer.ingest.detection.layouts import layout_of
 from vreid_infer.models.formats import MAX_MODEL_BYTES
-from vreid_infer.pixels.images import Color, ImageInput, load, require_color, rgb_view
+from vreid_infer.pixels.images import Color, require_color
 from vreid_infer.pixels.overlaps import BoxRows, areas, clipped, overlaps
 from vreid_infer.pixels.preprocess import resized
 from vreid_infer.support.arrays import Pixels
@@ -77,7 +78,7 @@ class Detector:
         self._classes = vehicle_classes(model, classes, class_names(metadata), layout.classes)
         log.info("opened %s as %s at %dx%d, for classes %s", model, layout.name, *self._size, self._classes)
 
-    def __call__(self, frame: ImageInput, *, color: Color = "bgr", min_score: float = 0.4) -> BoxRows:
+    def __call__(self, frame: Frame, *, color: Color = "bgr", min_score: float = 0.4) -> BoxRows:
         """Find the vehicles in one frame.
 
         Args:
@@ -90,7 +91,7 @@ class Detector:
         """
         require_color(color)
         require_number("min_score", min_score, 0, 1, above=True)
-        pixels = load(rgb_view(frame, color))
+        pixels = frame_pixels(frame, color)
         planes, zoom, offset = self._fitted(pixels)
         corners, scores = self._layout.decode(self._run(planes), self._size, self._classes)
 

@@ -8,13 +8,14 @@ from itertools import count
 
 import numpy as np
 
+from vreid_infer.backends.frames import Frame, frame_pixels
 from vreid_infer.embedder import Embedder
 from vreid_infer.ingest.detection.finder import AnyDetector, Finder
 from vreid_infer.ingest.tracking.association import by_appearance, by_position
 from vreid_infer.ingest.tracking.shots import Shot, look_of
 from vreid_infer.ingest.tracking.trail import SURE_SCORE, Track, Trail
 from vreid_infer.pixels.boxes import crop_box
-from vreid_infer.pixels.images import Color, ImageInput, load, require_color, rgb_view
+from vreid_infer.pixels.images import Color, require_color
 from vreid_infer.pixels.overlaps import BoxRows, areas, clipped, shared_areas
 from vreid_infer.retrieval.labels import Time, seconds_of
 from vreid_infer.support.arrays import Indices, Pixels, Vectors
@@ -83,7 +84,7 @@ class Tracker:
         self._trails: list[Trail] = []
         self.reset()
 
-    def update(self, frame: ImageInput, time: Time | None = None, *, color: Color = "bgr") -> Tracked:
+    def update(self, frame: Frame, time: Time | None = None, *, color: Color = "bgr") -> Tracked:
         """Take the next frame. Its buffer may be used again afterwards.
 
         Args:
@@ -95,7 +96,7 @@ class Tracker:
         require_color(color)
         seconds = clock.time() if time is None else seconds_of(time)
         number = next(self._frame_numbers)
-        ended = self.observe(load(rgb_view(frame, color)), seconds, number) if self.is_due(seconds) else []
+        ended = self.observe(frame_pixels(frame, color), seconds, number) if self.is_due(seconds) else []
         in_view = [trail for trail in self._trails if trail.id and trail.motion.time == self._observed_at]
         ids = np.array([trail.id for trail in in_view], np.int64)
         return Tracked(ids, self._expected(in_view, seconds), ended)

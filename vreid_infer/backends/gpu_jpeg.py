@@ -9,15 +9,20 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import simplejpeg
 
 from vreid_infer.backends.cuda import driver
+from vreid_infer.backends.frames import host_pixels
 from vreid_infer.pixels.crops import Picture
 from vreid_infer.pixels.decoding import JPEG_END, JPEG_START
+from vreid_infer.pixels.images import load
 from vreid_infer.pixels.series import ImageOrError
+from vreid_infer.support.errors import RunError
 
 MAX_PIXELS = 2**21  # 1080p; a whole batch is held at full size
 MAX_FILE_BYTES = 2**22
+MAX_MEAN_DIFFERENCE = 1.5  # grey levels; two right decoders round differently
 
 log = logging.getLogger(__name__)
 _starting = threading.Lock()
@@ -68,12 +73,23 @@ class _Decoder:
 
 @functools.cache
 def _decoder(gpu: int) -> _Decoder | None:
-    """The one decoder of a GPU; None if nvImageCodec is not installed, or does not start."""
+    """The one decoder of a GPU; None if nvImageCodec is missing, does not start, or gives other pixels."""
     try:
-        return _Decoder(importlib.import_module("nvidia.nvimgcodec"), gpu)
-    except (ImportError, RuntimeError) as error:
-        log.info("JPEG files are decoded on the CPU: %s", error)
+        decoder = _Decoder(importlib.import_module("nvidia.nvimgcodec"), gpu)
+        _require_the_cpus_pixels(decoder)
+    except Exception as error:  # the CPU is always there, whatever is wrong with this library
+        log.info("JPEG files are decoded on the CPU: %r", error)
         return None
+    return decoder
+
+
+def _require_the_cpus_pixels(decoder: _Decoder) -> None:
+    patches = np.random.default_rng(0).integers(0, 256, (9, 11, 3), np.uint8).repeat(7, 0).repeat(7, 1)
+    file = simplejpeg.encode_jpeg(patches, colorsubsampling="420")
+    found = host_pixels(decoder.decode([file])[0])
+    difference = np.abs(found.astype(int) - load(file)).mean()
+    if difference > MAX_MEAN_DIFFERENCE:
+        raise RunError(f"the GPU's pixels differ from the CPU's by {difference:.1f} grey levels")
 
 
 def _plain_jpeg(image: ImageOrError) -> bytes | None:
