@@ -2,6 +2,7 @@
 
 Long commands get flags that shrink them. The recipes only show their help.
 Those that need a GPU, or a download that is not allowed, are only parsed.
+Those that set up a Jetson are not run.
 """
 
 import csv
@@ -39,7 +40,7 @@ from vreid_infer.reports.drawing import draw_vehicle
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 FENCED, INLINE = r"(?s)```(\w*)\n(.*?)```", r"`((?:vreid|python|pip|torchrun) [^`]+)`"
-NEEDS_GPU = r"\.engine|tensorrt|build-plugin|benchmarks\.gpu"
+NEEDS_GPU = r"\.engine|build-plugin|benchmarks\.gpu"
 SHRINKING = {"train": [*TINY_FLAGS, "--max-steps", "2"], "bench": ["--seconds", "0.1", "--threads", "2"]}
 ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(ROOT)}
 
@@ -100,6 +101,8 @@ def folder(prepared, tmp_path, monkeypatch):
 
 def run(line, vreid):
     program, *words = shlex.split(line.partition(" # ")[0])
+    if program in ("sudo", "scp", "source", "python3"):  # these set a Jetson up
+        return None
     if program in ("pip", "pytest"):
         return check_install(line)
     is_name_alone = len(words) == 1 + (words[0] == "gallery" and len(words) > 1)

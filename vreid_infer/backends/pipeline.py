@@ -12,6 +12,7 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
+from vreid_infer import _native
 from vreid_infer.backends.batch import Batch, Embedded, HostBatch
 from vreid_infer.backends.boxes import Boxed, crops_for_gpu, crops_on_host
 from vreid_infer.backends.crop_batch import CropBatch, embed_crops
@@ -138,7 +139,8 @@ def _in_lanes(batches: Iterable[Batch], lanes: int) -> Iterator[Embedded]:
 
 
 def _non_unit_rows(vectors: Vectors) -> list[int]:
-    squared_lengths = np.einsum("ij,ij->i", vectors, vectors)
+    each = np.arange(len(vectors))
+    squared_lengths = _native.pair_dots(vectors, each, vectors, each, 1)
     is_unit = abs(squared_lengths - 1) < SQUARED_LENGTH_TOLERANCE  # false for NaN too
     rows: list[int] = (~is_unit).nonzero()[0].tolist()
     return rows

@@ -69,12 +69,14 @@ def require_pixels(
         )
 
 
-def are_fractions(boxes: Iterable[Iterable[float]]) -> bool:
+def are_fractions(boxes: Iterable[Sequence[float]]) -> bool:
     """Whether (x1, y1, x2, y2) boxes are all scaled to a frame of 1 by 1, which they may overlap a little."""
     has_area = False
-    for left, top, right, bottom in boxes:
-        if not all(-0.5 < edge < 1.5 for edge in (left, top, right, bottom)):
-            return False
+    for box in boxes:
+        for edge in box:
+            if not -0.5 < edge < 1.5:
+                return False
+        left, top, right, bottom = box
         has_area |= right != left and bottom != top
     return has_area
 

@@ -1,8 +1,9 @@
 """Pictures by their address, on the host or on a GPU, and tables of rectangles in them for the kernels."""
 
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,7 @@ CROP = np.dtype(
     ],
     align=True,
 )
+_CROP_BYTES = struct.Struct("2Q3q4HB2?0Q")  # the same again, since NumPy is slow to fill records
 
 
 class Picture(NamedTuple):
@@ -46,10 +48,11 @@ class Picture(NamedTuple):
         rows, pixels, channels = rgb.strides
         return cls(rgb.ctypes.data, height, width, (rows, pixels, channels), rgb)
 
-    def as_crop(self) -> tuple[Any, ...]:
+    def as_crop(self) -> bytearray:
         """The whole picture as a row of type `CROP`."""
         span = 0, 0, self.height, self.width
-        return self.address, self.chroma, self.strides, span, self.matrix, self.full_range, self.gpu is None
+        flags = self.matrix, self.full_range, self.gpu is None
+        return bytearray(_CROP_BYTES.pack(self.address, self.chroma, *self.strides, *span, *flags))
 
 
 @dataclass(frozen=True)
@@ -62,12 +65,12 @@ class Crops:
     @classmethod
     def whole(cls, pictures: Sequence[Picture]) -> "Crops":
         """One crop for each picture, which is all of it."""
-        return cls(np.array([picture.as_crop() for picture in pictures], CROP), pictures)
+        return cls(np.frombuffer(bytearray().join(map(Picture.as_crop, pictures)), CROP), pictures)
 
     @classmethod
     def cut(cls, picture: Picture, spans: NDArray[np.int32]) -> "Crops":
         """One crop of a picture for each of the rows that `box_spans` gives."""
-        table = np.array(picture.as_crop(), CROP).repeat(len(spans))
+        table = np.frombuffer(picture.as_crop() * len(spans), CROP)
         table["span"] = spans
         return cls(table, [picture])
 

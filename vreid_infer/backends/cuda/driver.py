@@ -5,7 +5,7 @@ import ctypes
 import functools
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -70,14 +70,15 @@ class Device:
         self.architecture = f"sm_{major}{minor}"
         self._context = call("cuDevicePrimaryCtxRetain", handle)
 
-    @contextlib.contextmanager
-    def current(self) -> Iterator[None]:
-        """Use this GPU on the calling thread, then give the thread back the one that it had."""
+    def current(self) -> "Device":
+        """For `with`: use this GPU on the calling thread, then give the thread back the one that it had."""
+        return self
+
+    def __enter__(self) -> None:
         call("cuCtxPushCurrent", self._context)
-        try:
-            yield
-        finally:
-            call("cuCtxPopCurrent")
+
+    def __exit__(self, *exception: object) -> None:
+        call("cuCtxPopCurrent")
 
 
 @functools.cache

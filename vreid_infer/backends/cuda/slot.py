@@ -111,9 +111,10 @@ class Slot:
         """
         for producer in {stream for picture in crops.pictures for stream in picture.streams}:
             driver.follow(self.stream, producer, self._event)
+        needs_uploads = any(picture.gpu is None for picture in crops.pictures)
         first = 0
         while first < len(crops):
-            staged = self._stage(crops.table[first:].copy())
+            staged = self._stage(crops.table[first:].copy()) if needs_uploads else crops.table
             for start in range(0, len(staged), self.batch_size):
                 yield first + start, staged[start : start + self.batch_size]
             first += len(staged)
