@@ -13,6 +13,7 @@ from vreid_infer import read_dataset
 vreid = Path(sys.executable).with_name("vreid")
 files = {str(file) for file in importlib.metadata.files("vreid-infer") or ()}
 assert not importlib.util.find_spec("torch"), "the base install brought torch"
+assert not importlib.util.find_spec("cv2"), "the base install brought OpenCV"
 assert all(name.startswith(("vreid_infer", "../")) for name in files), "files outside the package"
 assert {
     f"vreid_infer/{name}" for name in ("py.typed", "train/loop.py", "export/convert.py", "csrc/plugin.cu")

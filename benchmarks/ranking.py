@@ -3,6 +3,7 @@
 import sys
 from functools import partial
 from importlib import import_module
+from unittest import mock
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from benchmarks import vectors as sources
 from benchmarks.options import Options
 from benchmarks.timing import compare, once
 from vreid_infer import evaluate, rerank
+from vreid_infer.retrieval import neighbourhoods
 from vreid_infer.support.arrays import Indices, Vectors
 
 QUERIES, ITEMS = 1678, 11_579
@@ -48,6 +50,14 @@ def beside_torchreid(options: Options, rows: Vectors, ids: Indices, queries: int
     compare("Evaluation", candidates, *options.turns(5, 1))
 
 
+def estimated_beside_exact(rows: Vectors, ids: Indices, queries: int) -> None:
+    sides = rows[:queries], rows[queries:], ids[:queries], ids[queries:]
+    estimated = evaluate(*sides, rerank=True).mAP
+    with mock.patch.object(neighbourhoods, "EXACT_ROWS", len(rows)):
+        exact = once("  with exact neighbours for all", lambda: evaluate(*sides, rerank=True).mAP)
+    print(f"  {ids.max() + 1:,} vehicles: mAP {estimated:.2%}, and {exact:.2%} with exact neighbours")
+
+
 def run(options: Options) -> None:
     queries, items = options.size((QUERIES, ITEMS), (20, 80))
     rerank(np.eye(3), np.eye(3))  # imports SciPy
@@ -58,6 +68,8 @@ def run(options: Options) -> None:
     rows, ids = sources.clustered(queries + 10 * items, 66)
     print()
     once(f"rerank at {queries:,} x {10 * items:,}", lambda: rerank(rows[:queries], rows[queries:]))
+    for per_vehicle in 66, 8:
+        estimated_beside_exact(*sources.clustered(queries + 10 * items, per_vehicle), queries)
     queries, items = options.size((2000, 1_097_649), (20, 800))
     rows, ids = sources.clustered(queries + items, 30)
     for size in items // 10, items:

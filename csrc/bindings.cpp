@@ -11,6 +11,7 @@
 #include "kernels.h"
 #include "launch.h"
 #include "parallel.h"
+#include "plain_resize.h"
 
 namespace py = pybind11;
 using namespace vreid;
@@ -72,6 +73,13 @@ void prepare(const AnyBytes& image, bool bgr, const std::optional<Settings>& set
   if (settings) variant.retinex(to, unpack(*settings), pixels);
 }
 
+void resize_plainly(const AnyBytes& image, PackedBytes& out) {
+  const Image from = view(image, 3, false), to = view(out, 3, false);
+  uint8_t* pixels = out.mutable_data();
+  py::gil_scoped_release release;
+  plain_resize(from, to.height, to.width, pixels);
+}
+
 py::tuple blur_basis(int length, const std::array<double, 3>& sigmas) {
   if (length < 1 || length > kMaxSide) throw py::value_error("expected a length of 1 to 65535");
   BlurBasis basis;
@@ -100,6 +108,7 @@ PYBIND11_MODULE(_native, m) {
   m.def("blur_basis", &blur_basis, py::arg("length"), py::arg("sigmas"));
   m.def("retinex", &retinex, py::arg("images").noconvert(), py::arg("bgr"), py::arg("settings"), py::arg("threads"),
         py::arg("isa") = py::none());
+  m.def("resize_plainly", &resize_plainly, py::arg("image").noconvert(), py::arg("out").noconvert());
   m.def("prepare", &prepare, py::arg("image").noconvert(), py::arg("bgr"), py::arg("settings"),
         py::arg("out").noconvert(), py::arg("isa") = py::none());
 }

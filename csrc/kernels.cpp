@@ -1,4 +1,5 @@
 // Compiles the kernels once for each instruction set, and finds those that the processor runs.
+#include "isa.h"
 #include "resize.h"
 #include "retinex.h"
 
@@ -23,10 +24,8 @@ VREID_VARIANT(avx512, 16, __attribute__((target("avx2,fma,avx512f,avx512bw,avx51
 std::vector<Kernels> detect() {
   std::vector<Kernels> found;
 #if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq"))
-    found.push_back(avx512);
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) found.push_back(avx2);
+  if (may_use_avx512() && __builtin_cpu_supports("avx512vbmi")) found.push_back(avx512);
+  if (may_use_avx2()) found.push_back(avx2);
 #endif
   found.push_back(baseline);
   return found;

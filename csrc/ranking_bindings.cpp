@@ -61,8 +61,11 @@ Array<float> pair_dots(const Array<float>& a, const Array<int64_t>& i, const Arr
   {
     py::gil_scoped_release release;
     parallel_for((pairs + chunk - 1) / chunk, threads, [&](int64_t job, int) {
-      for (int64_t n = job * chunk; n < std::min(pairs, (job + 1) * chunk); ++n)
+      for (int64_t n = job * chunk; n < std::min(pairs, (job + 1) * chunk); ++n) {
+        const float* next = b.data() + j.data()[std::min(n + 1, pairs - 1)] * dim;  // rows lie anywhere in memory
+        for (int64_t at = 0; at < dim; at += 16) __builtin_prefetch(next + at);
         out[n] = dot(a.data() + i.data()[n] * dim, b.data() + j.data()[n] * dim, dim);
+      }
     });
   }
   return result;

@@ -23,6 +23,9 @@ def prepare(
 ) -> None:
     """Resize an HxWx3 image into `out` as RGB, then enhance it there if settings are given."""
 
+def resize_plainly(image: Pixels, out: Pixels) -> None:
+    """Resize an HxWx3 image into `out` without antialiasing, to the values that OpenCV gives."""
+
 CROPS_PER_LAUNCH: int
 CROP_JOB_BYTES: int
 

@@ -54,6 +54,7 @@ def images():
             results.append(np.append(resized, native.retinex(batch, bgr, settings, side(3), isa)).astype(int))
         assert np.ptp(results, axis=0).max() <= 1
         native.blur_basis(side(300), sigmas)
+        native.resize_plainly(batch[0], resized)
 
 
 def random_picture():

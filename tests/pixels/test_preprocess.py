@@ -2,12 +2,14 @@ import threading
 import time
 from dataclasses import astuple
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
 from tests.helpers import blocky_image, reference_retinex
-from vreid_infer import ImageError, Retinex, _native, retinex
+from vreid_infer import ImageError, ModelInfo, Retinex, _native, retinex
+from vreid_infer.pixels.preprocess import prepare_batch
 from vreid_infer.reports.drawing import draw_vehicle
 
 SHAPES = [(256, 256), (1, 1), (1, 300), (300, 1), (2, 3), (17, 65), (96, 96), (131, 67), (5, 700)]
@@ -97,3 +99,13 @@ def test_resize_agrees_with_pillow(isa):
         expected = np.asarray(Image.fromarray(image).resize((width, height), Image.Resampling.BILINEAR))
         assert np.abs(resize(image, height, width, isa).astype(int) - expected).max() <= 1
         assert np.array_equal(resize(image, *shape, isa), image)
+
+
+def test_the_plain_resize_gives_opencvs_very_pixels():
+    rng = np.random.default_rng(0)
+    for sides in [(64, 128, 32, 64), (1, 1, 40, 33), *rng.integers(32, 200, (60, 4)).tolist()]:
+        image = rng.integers(0, 256, (*sides[:2], 3), np.uint8)
+        info = ModelInfo("imported", sides[3], 8, None, resize="opencv", height=sides[2])
+        np.testing.assert_array_equal(
+            prepare_batch([image], info)[0], cv2.resize(image, sides[:1:-1])[..., ::-1]
+        )

@@ -9,6 +9,7 @@ from tests.helpers import clustered
 from vreid_infer import Gallery, ModelInfo, _native
 from vreid_infer.retrieval import approximate, nearest
 from vreid_infer.retrieval.storage import item_cache
+from vreid_infer.support.arrays import unit_rows
 from vreid_infer.train.inference.gallery_scan import TorchScanner
 
 
@@ -231,3 +232,15 @@ def test_a_gallery_takes_the_first_model_that_is_named_for_it(tmp_path):
     Gallery(tmp_path / "g", model("first")).close()
     with pytest.raises(ValueError, match="model first, but this is second"):
         Gallery(tmp_path / "g", model("second"))
+
+
+@pytest.mark.parametrize("variant", _native.scan_variants())
+@pytest.mark.parametrize("count", [1, 9, 70])
+def test_no_sum_overflows_on_vectors_of_one_sign(monkeypatch, variant, count):
+    """Every code is then near its largest, or smallest, and so is every value of the query."""
+    monkeypatch.setattr(nearest, "VARIANT", variant)
+    rng = np.random.default_rng(count)
+    signs = rng.choice([-1, 1], (400, 1))
+    units = unit_rows(signs * rng.uniform(0.9, 1, (400, 192)) * (rng.random((400, 192)) < 0.9), "")
+    found = nearest.nearest_rows(units[:count], units[100:], 5, 1)
+    np.testing.assert_allclose(found.scores, -np.sort(-units[:count] @ units[100:].T)[:, :5], atol=1e-6)

@@ -3,6 +3,8 @@ import pytest
 
 from tests.helpers import clustered
 from vreid_infer import Gallery, evaluate, rerank
+from vreid_infer.retrieval import neighbourhoods
+from vreid_infer.retrieval.nearest import nearest_rows
 
 
 def dense_reference(query, gallery, k1, k2, weight):
@@ -61,3 +63,23 @@ def test_a_live_query_is_reranked_among_its_shortlist():
     hits = gallery.search(units[0], rerank=True)
     assert hits.keys == [list(map(str, expected))] and expected.tolist() != shortlist[:10].tolist()
     np.testing.assert_allclose(hits.scores[0], units[expected] @ units[0], atol=1e-6)
+
+
+def test_a_large_set_is_reranked_almost_as_an_exact_one(monkeypatch):
+    vectors, ids = clustered(np.random.default_rng(0), 6000, 64, 300, spread=1.4)
+    sides = vectors[:100], vectors[100:], ids[:100], ids[100:]
+    exact = evaluate(*sides, rerank=True).mAP
+    monkeypatch.setattr(neighbourhoods, "EXACT_ROWS", 1000)
+    assert 0.3 < exact < 0.95 and evaluate(*sides, rerank=True).mAP == pytest.approx(exact, abs=0.01)
+
+
+@pytest.mark.parametrize("distinct", [1, 3, 3000])
+def test_estimated_neighbours_are_distinct_and_those_near_a_query_are_exact(monkeypatch, distinct):
+    monkeypatch.setattr(neighbourhoods, "EXACT_ROWS", 100)
+    units = np.resize(clustered(np.random.default_rng(0), distinct, 40, 60)[0], (3000, 40))
+    found, exact = neighbourhoods.neighbourhoods(units, 20, 9, 2), nearest_rows(units, units, 9, 1)
+    near = [*range(20), *exact.ids[:20].ravel()]
+    np.testing.assert_array_equal(found.ids[near], exact.ids[near])
+    np.testing.assert_allclose(found.lowest_cosines[:20], (units[:20] @ units.T).min(1), atol=1e-6)
+    assert all(len(set(row)) == 9 for row in found.ids.tolist())
+    assert np.einsum("nd,nkd->nk", units, units[found.ids]).mean() > exact.scores.mean() - 0.005

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import numpy as np
+import simplejpeg
 
 from vreid_infer.backends.loading import open_backend, read_info
 from vreid_infer.backends.pipeline import embed_all
@@ -54,7 +54,7 @@ def fill_gallery(path: Path, dim: int, size: int) -> None:
 
 def _drawn() -> tuple[list[bytes], Sequence[ImageInput]]:
     drawn = [draw_vehicle(n, heading=37 * n, light=0.6 + n % 7 / 10) for n in range(DRAWN_CROPS)]
-    files = [cv2.imencode(".jpg", crop)[1].tobytes() for crop in drawn[::2]]
+    files = [simplejpeg.encode_jpeg(crop, 95, "BGR", "420") for crop in drawn[::2]]
     return files, drawn[1::2]
 
 

@@ -45,7 +45,7 @@ def decode_file(file: IO[bytes]) -> Pixels:
     if image.format in ("JPEG", "MPO"):
         return _decode_jpeg_file(image, file)
     if _has_16_bit_colour(image):
-        return _upright(to_8_bits(_decode_16_bit_colour(_content(file))), image)
+        return _upright(to_8_bits(_decode_16_bit_colour(_content(file), str(image.format))), image)
     return decode_image(image)
 
 
@@ -118,14 +118,15 @@ def _has_16_bit_colour(image: ImageFile.ImageFile) -> bool:
     return image.mode in ("RGB", "RGBA") and bool(re.search(r";16[BLN]|, 65535\)", storage))
 
 
-def _decode_16_bit_colour(content: bytes) -> np.typing.NDArray[np.uint16]:
-    import cv2
+def _decode_16_bit_colour(content: bytes, image_format: str) -> np.typing.NDArray[np.uint16]:
+    import av
 
-    flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
-    samples = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
-    if samples is None or samples.dtype != np.uint16:
-        raise ImageError("its 16-bit colour cannot be decoded. Save or copy it again.")
-    return np.asarray(samples[:, :, ::-1], np.uint16)
+    try:
+        decoder = av.CodecContext.create(image_format.lower(), "r")
+        (frame,) = [*decoder.decode(av.Packet(content)), *decoder.decode(None)]  # type: ignore[attr-defined]
+    except (av.FFmpegError, ValueError) as error:
+        raise ImageError("its 16-bit colour cannot be decoded. Save or copy it again.") from error
+    return np.asarray(frame.to_ndarray(format="rgb48le"), np.uint16)
 
 
 def _upright(pixels: Pixels, image: Image.Image) -> Pixels:

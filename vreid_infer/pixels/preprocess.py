@@ -93,14 +93,14 @@ def blur_matrices(settings: Retinex, size: int) -> tuple[Vectors, Vectors]:
 
 def _resize_as_imported(pixels: Pixels, info: ModelInfo) -> Pixels:
     """An imported model gets the very pixels that its makers' library gives."""
-    if pixels.strides[2] < 0:  # a view of BGR, which both libraries would first copy byte by byte
-        return _resize_as_imported(pixels[:, :, ::-1], info)[:, :, ::-1]
     height, width, _ = info.shape
-    if info.resize == "bicubic":
-        return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC))
-    import cv2
-
-    return np.asarray(cv2.resize(pixels, (width, height)), np.uint8)
+    if info.resize == "opencv":
+        out = np.empty(info.shape, np.uint8)
+        _native.resize_plainly(pixels, out)
+        return out
+    if pixels.strides[2] < 0:  # a view of BGR, which Pillow would first copy byte by byte
+        return _resize_as_imported(pixels[:, :, ::-1], info)[:, :, ::-1]
+    return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC))
 
 
 def _unpacked(settings: Retinex) -> tuple[tuple[float, float, float], float, float, float]:

@@ -15,6 +15,7 @@ from vreid_infer.embedder import Embedder
 from vreid_infer.models.named import SMALL
 from vreid_infer.pixels.crops import Crops, Picture
 from vreid_infer.pixels.preprocess import resized
+from vreid_infer.reports.drawing import draw_vehicle
 from vreid_infer.reports.machine import PACKAGES, is_jetson, version_of
 from vreid_infer.reports.packages import Finding, cuda_bindings, has_cuda_wheel, onnx_runtimes, opencvs
 from vreid_infer.support.errors import RunError
@@ -67,8 +68,6 @@ def _examine_gpu(gpu: int) -> Iterator[Finding]:
 
 
 def _run_small(device: str) -> str:
-    from vreid_infer.reports.drawing import draw_vehicle  # needs OpenCV, which may be the problem
-
     crops = [draw_vehicle(number) for number in range(3)]
     vectors = Embedder(device=device).embed(crops)
     if device != "cpu":

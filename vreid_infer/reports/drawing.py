@@ -3,9 +3,9 @@
 import colorsys
 from dataclasses import dataclass, field
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image, ImageDraw
 
 from vreid_infer.support.arrays import Pixels
 
@@ -13,6 +13,9 @@ Points = NDArray[np.float64]
 GLASS = (60.0, 48.0, 40.0)
 TYRE = (22.0, 22.0, 22.0)
 HUB = (165.0, 165.0, 165.0)
+SHADOW = (50.0, 50.0, 50.0)
+MARGIN = 6  # pixels of road around a vehicle
+FINENESS = 3  # shapes are drawn this many times as large and reduced, which smooths their edges
 
 
 @dataclass
@@ -49,21 +52,38 @@ def draw_vehicle(vehicle: int, heading: float = 35, light: float = 1, pitch: flo
     def project(points: Points) -> NDArray[np.int32]:
         return np.asarray(points @ axes * 520 / (14 - points @ eye)[:, None] + 200, np.int32)
 
-    noise = np.random.default_rng([vehicle, round(heading) % 360]).normal(0, 4, (400, 400, 1))
-    canvas = np.broadcast_to(115 + noise, (400, 400, 3)).astype(np.uint8, order="C")
     faces = _build(vehicle)
     ground = np.array([face.corners[0] for face in faces[:4]]) * (1.03, 1.1, 0)
-    cv2.fillPoly(canvas, [project(ground)], (50, 50, 50), cv2.LINE_AA)
+    shapes = [(project(ground), np.array(SHADOW))]
     for face in faces:
         normal = np.cross(face.corners[1] - face.corners[0], face.corners[3] - face.corners[0])
         normal /= np.linalg.norm(normal)
         if normal @ (14 * eye - face.corners[0]) > 0:
             shade = 0.82 + 0.18 * normal @ (-0.3, -0.4, 0.87)
-            for points, colour in [(face.corners, face.colour), *((face.place(o), c) for o, c in face.marks)]:
-                cv2.fillPoly(canvas, [project(points)], (colour * shade).tolist(), cv2.LINE_AA)
-    x, y, width, height = cv2.boundingRect(project(np.vstack([ground, *(face.corners for face in faces)])))
-    crop = canvas[y - 6 : y + height + 6, x - 6 : x + width + 6]
+            shapes.append((project(face.corners), face.colour * shade))
+            shapes += [(project(face.place(outline)), colour * shade) for outline, colour in face.marks]
+
+    corners = project(np.vstack([ground, *(face.corners for face in faces)]))
+    left, top = corners.min(0) - MARGIN
+    right_edge, bottom = corners.max(0) + MARGIN + 1
+    noise = np.random.default_rng([vehicle, round(heading) % 360]).normal(0, 4, (400, 400))
+    road = (115 + noise[top:bottom, left:right_edge]).astype(np.uint8)
+    crop = _painted(road, [(outline - (left, top), colour) for outline, colour in shapes])
     return np.asarray(np.clip(crop * float(light), 0, 255), np.uint8)
+
+
+def _painted(grey: Pixels, shapes: list[tuple[NDArray[np.int32], Points]]) -> Pixels:
+    """A grey picture in three channels, under these polygons and their colours."""
+    height, width = grey.shape
+    canvas = Image.fromarray(grey).resize((FINENESS * width, FINENESS * height), Image.Resampling.NEAREST)
+    canvas = canvas.convert("RGB")
+    pen = ImageDraw.Draw(canvas)
+    for outline, colour in shapes:
+        corners = (FINENESS * outline + FINENESS // 2).ravel().tolist()
+        fill = tuple(np.rint(colour).astype(int).tolist())
+        pen.polygon(corners, fill)
+        pen.line([*corners, *corners[:2]], fill, FINENESS)  # the pixels on its edge belong to it
+    return np.asarray(canvas.reduce(FINENESS))
 
 
 def _build(vehicle: int) -> list[_Face]:

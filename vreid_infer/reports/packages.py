@@ -39,7 +39,7 @@ def onnx_runtimes(gpus: int) -> Finding:
 
 
 def opencvs() -> Finding:
-    """There must be one. Two from pip overwrite each other, and one from pip hides the system's."""
+    """Only training needs one. Two from pip overwrite each other, and one from pip hides the system's."""
     found = _installed(OPENCVS)
     specs = (PathFinder.find_spec("cv2", [folder]) for folder in sys.path)
     places = list(dict.fromkeys(Path(spec.origin).resolve() for spec in specs if spec and spec.origin))
@@ -52,7 +52,7 @@ def opencvs() -> Finding:
         text = f"{_listed(found)} hides JetPack's, which reads cameras through GStreamer"
         return Finding("OpenCV", text, f"pip uninstall -y {' '.join(found)}")
     if not places:
-        return Finding("OpenCV", "not installed", "pip install opencv-python-headless")
+        return Finding("OpenCV", "not installed, which only training minds")
     hidden = f", which hides {places[1]}" if len(places) > 1 else ""
     return Finding("OpenCV", f"{_listed(found) or places[0]}{hidden}")
 

@@ -83,6 +83,11 @@ def encode(units: Vectors, first_id: int) -> Block:
     return Block(rows, (_padded(rounded) + 128).astype(np.uint8))
 
 
+def encode_all(units: Vectors) -> list[Block]:
+    """Blocks for any number of unit vectors, whose ids are their rows."""
+    return [encode(units[start : start + BLOCK_ROWS], start) for start in range(0, len(units), BLOCK_ROWS)]
+
+
 def scan(blocks: Sequence[Block], queries: Vectors, k: int, only: Filter, threads: int) -> Candidates | None:
     """The items that could be among each unit query's best k, or None if they are too many to hold."""
     budget = 2**62  # a single query cannot be split, so it has no limit
@@ -132,11 +137,15 @@ def nearest(
 
 def nearest_rows(queries: Vectors, items: Vectors, k: int, threads: int) -> Nearest:
     """The k best of (G, D) unit vectors for each of (Q, D) unit queries. An id is a row of `items`."""
+    return nearest_in(encode_all(items), queries, items, k, threads)
+
+
+def nearest_in(blocks: Sequence[Block], queries: Vectors, items: Vectors, k: int, threads: int) -> Nearest:
+    """The same among some of the items, whose codes are these blocks."""
 
     def rescore(part: Vectors, found: Candidates) -> Vectors:
         return _native.pair_dots(part, found.queries, items, found.ids, threads)
 
-    blocks = [encode(items[start : start + BLOCK_ROWS], start) for start in range(0, len(items), BLOCK_ROWS)]
     return nearest(blocks, queries, k, Filter(), threads, scan, rescore)
 
 

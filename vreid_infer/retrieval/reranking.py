@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vreid_infer import _native
-from vreid_infer.retrieval.nearest import nearest_rows, score_blocks
+from vreid_infer.retrieval.nearest import score_blocks
+from vreid_infer.retrieval.neighbourhoods import neighbourhoods
 from vreid_infer.support.arrays import Indices, Vectors, unit_rows
 from vreid_infer.support.checks import require_number
 from vreid_infer.support.cores import thread_count
@@ -69,7 +70,7 @@ def reranked_scores(
     require_number("lambda_value", lambda_value, 0, 1)
     if not len(queries) or not len(items):
         return
-    encoded, farthest = _encode(np.vstack([queries, items]), k1, k2, threads)
+    encoded, farthest = _encode(np.vstack([queries, items]), len(queries), k1, k2, threads)
     by_query = _csr_arrays(encoded[: len(queries)])
     by_neighbour = _csr_arrays(encoded[len(queries) :].T.tocsr())
     for start, block in score_blocks(queries, items):
@@ -81,13 +82,12 @@ def _csr_arrays(matrix: Any) -> tuple[Indices, Indices, Vectors]:
     return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data.astype(np.float32)
 
 
-def _encode(units: Vectors, k1: int, k2: int, threads: int) -> tuple[Any, Vectors]:
+def _encode(units: Vectors, queries: int, k1: int, k2: int, threads: int) -> tuple[Any, Vectors]:
     """Each vector as sparse weights on its expanded reciprocal neighbours, and its largest plain distance."""
     from scipy import sparse
 
     count = len(units)
-    neighbours = nearest_rows(units, units, max(k1 + 1, k2), threads).ids
-    lowest_cosines = -nearest_rows(-units, units, 1, threads).scores[:, 0]
+    neighbours, lowest_cosines = neighbourhoods(units, queries, max(k1 + 1, k2), threads)
     farthest = np.maximum((1 - lowest_cosines) ** 2, 1e-12)
 
     def first(k: int) -> Any:

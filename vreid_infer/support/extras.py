@@ -4,7 +4,7 @@ import importlib
 from importlib.util import find_spec
 from typing import Any, Literal
 
-_TRAINING_PACKAGES = ("torch", "timm", "safetensors")
+_TRAINING_PACKAGES = ("torch", "timm", "safetensors", "cv2")
 _PACKAGES = {"train": _TRAINING_PACKAGES, "export": (*_TRAINING_PACKAGES, "onnxscript")}
 
 
