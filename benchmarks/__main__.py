@@ -23,7 +23,18 @@ WITH_PEERS = (
     "ranking",
     "video",
 )
-OTHERS = "endurance", "service", "limits", "training", "views", "vehicles", "day", "ablation", "host"
+OTHERS = (
+    "endurance",
+    "service",
+    "limits",
+    "training",
+    "views",
+    "vehicles",
+    "day",
+    "ablation",
+    "host",
+    "crowded",
+)
 
 
 def hold_to_avx2(scratch: Path) -> None:

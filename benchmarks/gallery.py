@@ -46,7 +46,8 @@ def searching(
 
     candidates = {"exact": lambda n: gallery.search(some(n), K)}
     candidates["faiss IndexFlatIP"] = lambda n: flat.search(some(n), K)
-    candidates["NumPy"] = lambda n: numpy_search(some(n), items)
+    keys = np.array(list(map(str, range(len(items)))), object)
+    candidates["NumPy"] = lambda n: keys[numpy_search(some(n), items)].tolist()
     if approximate:
         for name in _native.scan_variants()[1:2]:  # what older processors get
             candidates[f"exact, with the {name} scan"] = lambda n, name=name: with_scan(

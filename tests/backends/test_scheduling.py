@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from vreid_infer.backends.crowding import Crowding
 from vreid_infer.backends.scheduling import schedule_for
 
 
@@ -31,3 +32,20 @@ def test_evening_out_never_exceeds_the_batch_size_or_adds_a_round():
         chosen = schedule_for(backend(lanes, size), count).batch_size
         assert 1 <= chosen <= size
         assert math.ceil(count / (chosen * lanes)) == math.ceil(count / (size * lanes))
+
+
+def choices(crowding, calls, shared_seconds, share_obtained):
+    """Which of some calls share their batch, where one thread takes a second."""
+    made = []
+    for _ in range(calls):
+        made.append(sharing := crowding.should_share())
+        crowding.note(sharing, shared_seconds if sharing else 1, share_obtained)
+    return made
+
+
+def test_a_crowded_machine_gets_one_thread_only_while_that_is_faster():
+    crowding = Crowding(4)
+    assert all(choices(crowding, 100, 0.3, 0.95))
+    assert np.mean(choices(crowding, 100, 0.7, 0.5)) > 0.85
+    assert np.mean(choices(crowding, 100, 1.5, 0.5)) < 0.15
+    assert all(choices(crowding, 150, 0.3, 0.95)[-50:])

@@ -1,8 +1,11 @@
 """Runs our ONNX models in ONNX Runtime on the CPU."""
 
 import threading
+from collections import defaultdict
+from functools import partial
 from typing import Any
 
+from vreid_infer.backends.crowding import Crowding
 from vreid_infer.backends.onnx_file import OnnxFile, in_fixed_batches
 from vreid_infer.backends.protocol import MAX_THREADS_IN_A_BATCH
 from vreid_infer.models.record import INPUT, OUTPUT
@@ -33,10 +36,19 @@ class OnnxBackend:
 
         self._lane_session = self._session if threads == 1 else None
         self._opening_lane_session = threading.Lock()
+        self._crowding = defaultdict[int, Crowding](partial(Crowding, sharing_threads))  # by batch size
 
     def run(self, batch: Pixels, alone: bool = True) -> Vectors:
-        """The (N, D) vectors of a prepared batch: on all threads if `alone`, else on the caller's."""
-        session = self._session if alone else self._single_threaded()
+        """The (N, D) vectors of a prepared batch: on all threads if `alone` and if that is faster."""
+        if not alone or self.lanes == 1:
+            return self._run(batch, sharing=False)
+        crowding = self._crowding[len(batch)]
+        if crowding.is_crowded:
+            self._single_threaded()  # so that opening it is not timed
+        return crowding.run(partial(self._run, batch))
+
+    def _run(self, batch: Pixels, sharing: bool) -> Vectors:
+        session = self._session if sharing else self._single_threaded()
 
         def run_part(part: Pixels) -> Vectors:
             vectors: Vectors = session.run([OUTPUT], {INPUT: as_input(part, self.info)})[0]
