@@ -37,6 +37,7 @@ def examine() -> Iterator[Finding]:
     yield onnx_runtimes(gpus)
     yield opencvs()
     yield Finding("image kernels", ", ".join(_native.instruction_sets()))
+    yield Finding("scan kernels", ", ".join(_native.scan_variants()))
     yield _attempt("cpu", partial(_run_small, "cpu"), "pip install --force-reinstall .")
     if not gpus:
         yield Finding("cuda", "the NVIDIA driver shows no GPU, or is not installed")
