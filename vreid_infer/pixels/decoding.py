@@ -3,7 +3,7 @@
 import io
 import re
 from contextlib import suppress
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import simplejpeg
@@ -122,8 +122,8 @@ def _decode_16_bit_colour(content: bytes, image_format: str) -> np.typing.NDArra
     import av
 
     try:
-        decoder = av.CodecContext.create(image_format.lower(), "r")
-        (frame,) = [*decoder.decode(av.Packet(content)), *decoder.decode(None)]  # type: ignore[attr-defined]
+        decoder: Any = av.CodecContext.create(image_format.lower(), "r")
+        (frame,) = decoder.decode(av.Packet(content)) + decoder.decode(None)
     except (av.FFmpegError, ValueError) as error:
         raise ImageError("its 16-bit colour cannot be decoded. Save or copy it again.") from error
     return np.asarray(frame.to_ndarray(format="rgb48le"), np.uint16)
