@@ -94,6 +94,8 @@ def measure(options: Options, rows: Vectors, sizes: Sequence[int]) -> None:
     rough = np.array(
         once("Building the approximate index", lambda: largest.search(some, K, approximate=True)).keys, int
     )
+    with Gallery(path, threads=THREADS) as again:
+        once("Filling it from the stored layout", lambda: again.search(some[0], K, approximate=True))
     print(f"Its recall: {(rough[:, None] == truth[:, :, None]).any(2).mean():.4f}")
     for size, gallery in galleries.items():
         for batch, turns in (

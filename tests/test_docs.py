@@ -40,7 +40,7 @@ from vreid_infer.reports.drawing import draw_vehicle
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 FENCED, INLINE = r"(?s)```(\w*)\n(.*?)```", r"`((?:vreid|python|pip|torchrun) [^`]+)`"
-NEEDS_GPU = r"\.engine|build-plugin|benchmarks\.gpu"
+NEEDS_GPU = r"\.engine|--backend tensorrt|build-plugin|benchmarks\.gpu"
 SHRINKING = {"train": [*TINY_FLAGS, "--max-steps", "2"], "bench": ["--seconds", "0.1", "--threads", "2"]}
 ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(ROOT)}
 

@@ -83,8 +83,12 @@ def correspondences(maps: Array) -> Array:
     first = np.flatnonzero(similarity.argmax(0)[best] == np.arange(len(best)))
     second = best[first]
     strength = similarity[first, second] * np.sqrt(sizes[0, first] * sizes[1, second])
-    rows, columns = np.divmod(np.stack([first, second], 1)[np.argsort(-strength)[:MAX_LINES]], width - 2)
-    return np.stack([(columns + 1.5) / width, (rows + 1.5) / height], 2)
+    strongest = np.argsort(-strength)[:MAX_LINES]
+    places = np.stack([first, second], 1)[strongest]
+    rows, columns = np.divmod(places, width - 2)
+    across = (columns + 1.5) / width
+    down = (rows + 1.5) / height
+    return np.stack([across, down], 2)
 
 
 def _verdict(cosine: float, calibration: Calibration | None) -> tuple[str, str]:

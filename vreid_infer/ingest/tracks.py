@@ -67,7 +67,9 @@ def read_tracks(file: Path, first_frame: int = 1) -> Tracks:
     if table[wanted, FLAG].any():  # some trackers write a 0 in every row, having no score to give
         wanted &= table[:, FLAG] != 0
     order = np.lexsort((table[:, FRAME], table[:, ID]))
-    table = table[order[wanted[order]]]
+    is_kept = wanted[order]
+    kept = order[is_kept]
+    table = table[kept]
     table = _without_repeats(file, table)
 
     early = table[:, FRAME] < first_frame

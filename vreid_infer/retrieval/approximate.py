@@ -4,32 +4,36 @@ import functools
 import os
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from vreid_infer.retrieval.inverted_file import filled, ids_in, learn
 from vreid_infer.retrieval.nearest import Block, Candidates, Filter, scan
+from vreid_infer.retrieval.storage.block_cache import BlockCache
+from vreid_infer.retrieval.storage.database import Database
+from vreid_infer.retrieval.storage.layout_table import Layout, read_layout, write_layout
+from vreid_infer.retrieval.storage.schema import Db, is_current
 from vreid_infer.support.arrays import Indices, Vectors
 from vreid_infer.support.extras import import_extra
 
 FROM_ITEMS = 20_000  # smaller galleries are scanned exactly in less time
 REBUILD_AT_SHARE = 0.2  # of the items added or removed since the build
-TUNING_QUERIES = 256
-TUNING_K = 11
-TUNING_RECALL = 0.997
 
 _first_process = functools.cache(os.getpid)  # to use faiss; a fork inherits the answer
 
 
 class ApproximateScanner:
-    """A `Scanner` that builds its index on first use. Later items and filters get the exact scan."""
+    """Makes its index on first use, from the stored layout or a new one. Later items get the exact scan."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._built: tuple[Any, int, int] | None = None  # index, its last id, its size
+        self._unsaved: Layout | None = None
 
-    def __call__(
-        self, blocks: Sequence[Block], queries: Vectors, k: int, only: Filter, threads: int
+    def scan(
+        self, db: Db, blocks: Sequence[Block], queries: Vectors, k: int, only: Filter, threads: int
     ) -> Candidates | None:
         """Candidates for each of the (Q, D) unit queries, which may miss some of its true best k."""
         faiss = import_extra("faiss", "faiss")
@@ -38,7 +42,7 @@ class ApproximateScanner:
         total = sum(len(block.rows) for block in blocks)
         if total < max(FROM_ITEMS, 100 * k) or only != Filter():
             return scan(blocks, queries, k, only, threads)
-        index, last_id, removed, added = self._index_for(faiss, blocks, queries.shape[1], total)
+        index, last_id, removed, added = self._index_for(faiss, db, blocks, queries.shape[1], total)
         ids = index.search(queries, 2 * k)[1]
         good = (ids >= 0) & (ids <= blocks[-1].rows["id"][-1])
         if removed:
@@ -49,47 +53,46 @@ class ApproximateScanner:
             return scan(blocks, queries, k, only, threads)
         return Candidates(np.append(np.nonzero(good)[0], rest.queries), np.append(ids[good], rest.ids), total)
 
+    def save(self, database: Database, block_cache: BlockCache) -> None:
+        """Store a layout that `scan` has learned, for other processes, if the gallery can take it now."""
+        layout, self._unsaved = self._unsaved, None
+        if layout is None or not database.path or not database.is_writable:
+            return
+        with suppress(OSError), database.transaction(write=True) as db:  # a search needs no write to succeed
+            if np.isin(layout.ids, ids_in(block_cache.current(db))).all():  # so that it holds nothing erased
+                write_layout(db, layout)
+
     def _index_for(
-        self, faiss: Any, blocks: Sequence[Block], dim: int, total: int
+        self, faiss: Any, db: Db, blocks: Sequence[Block], dim: int, total: int
     ) -> tuple[Any, int, int, int]:
-        """The index, its last id, and how many items were removed and added since it was built."""
+        """The index, its last id, and how many items were removed and added since it was made."""
         with self._lock:
             if self._built:
                 index, last_id, size = self._built
-                added = sum(
-                    int((b.rows["id"] > last_id).sum()) for b in blocks[::-1] if b.rows["id"][-1] > last_id
-                )
-                if (removed := size + added - total) + added <= REBUILD_AT_SHARE * size:
+                removed, added = _changes(blocks, total, last_id, size)
+                if removed + added <= REBUILD_AT_SHARE * size:
                     return index, last_id, removed, added
-            self._built = _build(faiss, blocks, dim, total), int(blocks[-1].rows["id"][-1]), total
-            return self._built[0], self._built[1], 0, 0
+
+            layout = read_layout(db)
+            if layout and _is_fresh(layout, blocks, total):
+                index = filled(faiss, layout, blocks)
+            else:
+                layout, index = learn(faiss, blocks, dim)
+                self._unsaved = layout if is_current(db) else None  # a search leaves format 1 as it is
+            self._built = index, int(layout.ids[-1]), index.ntotal
+            return index, int(layout.ids[-1]), 0, total - index.ntotal
 
 
-def _build(faiss: Any, blocks: Sequence[Block], dim: int, total: int) -> Any:
-    lists = min(2 * int(total**0.5), total // 40)
-    index = faiss.index_factory(dim, f"IVF{lists},SQ8", faiss.METRIC_INNER_PRODUCT)
-    index.cp.min_points_per_centroid = 1
-    rng = np.random.default_rng(0)
+def _changes(blocks: Sequence[Block], total: int, last_id: int, size: int) -> tuple[int, int]:
+    """How many items were removed and added since there were `size`, the last of which had this id."""
+    newer = (block.rows["id"] for block in blocks if block.rows["id"][-1] > last_id)
+    added = sum(int((ids > last_id).sum()) for ids in newer)
+    return size + added - total, added
 
-    def sample(count: int) -> Vectors:
-        picks = (rng.random(len(block.rows)) < count / total for block in blocks)
-        return np.vstack(
-            [Block(b.rows[pick], b.codes[pick]).decoded(dim) for b, pick in zip(blocks, picks, strict=True)]
-        )
 
-    index.train(sample(40 * lists))
-    for block in blocks:
-        index.add_with_ids(block.decoded(dim), block.rows["id"].copy())
-    probes = sample(TUNING_QUERIES)
-    index.nprobe = lists
-    truth = index.search(probes, TUNING_K)[1]
-    index.nprobe = 1
-    while index.nprobe < lists:
-        found = index.search(probes, TUNING_K)[1]
-        if (truth[:, :, None] == found[:, None]).any(2).mean() >= TUNING_RECALL:
-            break
-        index.nprobe += 1 + index.nprobe // 2
-    return index
+def _is_fresh(layout: Layout, blocks: Sequence[Block], total: int) -> bool:
+    size = len(layout.ids)
+    return sum(_changes(blocks, total, int(layout.ids[-1]), size)) <= REBUILD_AT_SHARE * size
 
 
 def _are_stored(ids: Indices, blocks: Sequence[Block]) -> np.typing.NDArray[np.bool_]:

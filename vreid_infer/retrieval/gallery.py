@@ -27,6 +27,7 @@ from vreid_infer.retrieval.storage.block_cache import BlockCache
 from vreid_infer.retrieval.storage.database import Database
 from vreid_infer.retrieval.storage.item_cache import ItemCache
 from vreid_infer.retrieval.storage.item_table import Item
+from vreid_infer.retrieval.storage.layout_table import delete_layout
 from vreid_infer.retrieval.storage.records import Records
 from vreid_infer.retrieval.storage.settings import (
     likely_model,
@@ -203,7 +204,7 @@ class Gallery:
             depth = _checked_depth(max(wanted, SHORTLIST) if rerank else wanted, len(queries), size)
             threads = self._threads if len(queries) * size > THREADS_FROM_PRODUCTS else 1
             scanner = narrowing.with_those_under_way(
-                self._approximate if approximate else self._scanner, db, only
+                partial(self._approximate.scan, db) if approximate else self._scanner, db, only
             )
             best = nearest(blocks, queries, depth, only, threads, scanner, partial(items.rescore, db))
             if rerank:
@@ -219,6 +220,8 @@ class Gallery:
                 threshold = narrowing.calibrated_threshold(
                     db, settings, models_own, best.considered, searched, origin
                 )
+        if approximate:
+            self._approximate.save(self._database, self._block_cache)
         return Hits(keys, best.scores, found_by, times, threshold, names)
 
     def vectors(self, keys: str | Iterable[str]) -> Vectors:
@@ -329,6 +332,8 @@ class Gallery:
             records = Records(db)
             yield records
             records.finish()
+            if erasing and records.has_removed:
+                delete_layout(db)
 
     def close(self) -> None:
         """Release the file and the memory. A gallery without a file is lost. Later calls are errors."""

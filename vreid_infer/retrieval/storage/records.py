@@ -24,6 +24,7 @@ class Records:
 
     def __init__(self, db: Db) -> None:
         self.db = db
+        self.has_removed = False
         self._uncoded: dict[int, tuple[Item, Vectors]] = {}  # new items by id, with their unit vectors
         self._leaving: list[int] = []  # ids that are still in a block
         self._left_cameras: set[str] = set()
@@ -125,6 +126,7 @@ class Records:
         """Erase the items with these distinct ids, all of which must be stored, and count them."""
         listed = list(ids)
         if listed:
+            self.has_removed = True
             self._left_cameras |= item_table.delete_items(self.db, np.array(listed))
             self._leaving += [item_id for item_id in listed if self._uncoded.pop(item_id, None) is None]
         return len(listed)
