@@ -32,12 +32,19 @@ def test_under_the_sanitizers(tmp_path):
     ]
     compiler += [f"-I{folder}" for folder in (CSRC, pybind11.get_include(), sysconfig.get_path("include"))]
     objects = {source: tmp_path / f"{source.stem}.o" for source in CSRC.glob("*.cpp")}
+    commands = [
+        [
+            *compiler,
+            *["-O0"] * file.stem.endswith("bindings"),
+            "-c",
+            file,
+            "-o",
+            to,
+        ]  # pybind11 is slow at -O1
+        for file, to in objects.items()
+    ]
     with ThreadPoolExecutor(thread_count(None)) as pool:
-        list(
-            pool.map(
-                subprocess.check_call, ([*compiler, "-c", file, "-o", to] for file, to in objects.items())
-            )
-        )
+        list(pool.map(subprocess.check_call, commands))
     built = tmp_path / "_native.so", tmp_path / "host.so"
     subprocess.check_call([*compiler, *objects.values(), "-o", built[0]])
     subprocess.check_call([*compiler, HERE / "host_kernels.cpp", "-o", built[1]])

@@ -84,7 +84,7 @@ def test_tensorrt_rtx_builds_it(tmp_path, crops, precision, share):
     )
     assert path.stat().st_size < share * model_file("large").stat().st_size
     assert not operators_of(path) & {"Shape", "Range"}
-    assert len(build_plan(trt, onnx.load(path), 8)) > path.stat().st_size / 2
+    assert len(build_plan(trt, onnx.load(path), 8 if precision == "fp16" else 1)) > path.stat().st_size / 2
 
 
 def test_it_teaches_and_is_a_starting_point(vreid, vehicles):

@@ -58,11 +58,10 @@ class _Runner:
             self._network = HalfNetwork(network).to(stream.device)
             self._input = _tensor_at(slot.input, (slot.batch_size, *slot.image_shape), "|u1")
             self._output = _tensor_at(slot.output, (slot.batch_size, slot.info.dim), "<f4")
-            for module in network.modules():
-                if isinstance(module, PerspectiveTransformer) and kernels.can_load(
-                    driver.get_device(stream.device_index)
-                ):
-                    _require_agreement(network.channels[0], network.info.size // 4, stream.device)
+            warps = [module for module in network.modules() if isinstance(module, PerspectiveTransformer)]
+            if warps and kernels.can_load(driver.get_device(stream.device_index)):
+                _require_agreement(network.channels[0], network.info.size // 4, stream.device)
+                for module in warps:
                     module.sample = kernel_warp
 
     def for_bucket(self, bucket: int) -> Enqueue:
