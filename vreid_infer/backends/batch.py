@@ -101,6 +101,4 @@ class HostBatch(Batch):
         return Embedded(vectors, self._errors)
 
     def _take(self, row: int, image: ImageInput | Picture, persists: bool) -> None:
-        prepare(
-            host_pixels(image) if isinstance(image, Picture) else image, self._backend.info, self._pixels[row]
-        )
+        prepare(host_pixels(image), self._backend.info, self._pixels[row])

@@ -30,11 +30,14 @@ class Crowding:
     def run(self, work: Callable[[bool], Vectors]) -> Vectors:
         """Call `work`, telling it whether to share its batch."""
         sharing = self.should_share()
-        started, by_thread, by_process = time.perf_counter(), time.thread_time(), time.process_time()
+        started = time.perf_counter()
+        thread_before = time.thread_time()
+        process_before = time.process_time()
         vectors = work(sharing)
         seconds = time.perf_counter() - started
-        obtained = min(time.thread_time() - by_thread, (time.process_time() - by_process) / self._threads)
-        self.note(sharing, seconds, obtained / seconds)
+        this_thread = time.thread_time() - thread_before
+        mean_thread = (time.process_time() - process_before) / self._threads
+        self.note(sharing, seconds, min(this_thread, mean_thread) / seconds)
         return vectors
 
     def should_share(self) -> bool:
@@ -44,7 +47,7 @@ class Crowding:
             return True
         is_faster = self._seconds[True] < self._seconds.get(False, 0)
         is_trial = self._calls % TRIAL_EVERY == 0
-        return is_faster != is_trial
+        return not is_faster if is_trial else is_faster
 
     def note(self, sharing: bool, seconds: float, share_obtained: float) -> None:
         """Take in how long a call took, and what share of that time each of its threads had a core."""

@@ -69,12 +69,11 @@ class ApproximateScanner:
         with self._lock:
             if self._built:
                 index, last_id, size = self._built
-                removed, added = _changes(blocks, total, last_id, size)
-                if removed + added <= REBUILD_AT_SHARE * size:
-                    return index, last_id, removed, added
+                if changes := _few_changes(blocks, total, last_id, size):
+                    return index, last_id, *changes
 
             layout = read_layout(db)
-            if layout and _is_fresh(layout, blocks, total):
+            if layout and _few_changes(blocks, total, int(layout.ids[-1]), len(layout.ids)):
                 index = filled(faiss, layout, blocks)
             else:
                 layout, index = learn(faiss, blocks, dim)
@@ -83,16 +82,12 @@ class ApproximateScanner:
             return index, int(layout.ids[-1]), 0, total - index.ntotal
 
 
-def _changes(blocks: Sequence[Block], total: int, last_id: int, size: int) -> tuple[int, int]:
-    """How many items were removed and added since there were `size`, the last of which had this id."""
+def _few_changes(blocks: Sequence[Block], total: int, last_id: int, size: int) -> tuple[int, int] | None:
+    """How many items were removed and added since there were `size`, up to this id. None if too many."""
     newer = (block.rows["id"] for block in blocks if block.rows["id"][-1] > last_id)
     added = sum(int((ids > last_id).sum()) for ids in newer)
-    return size + added - total, added
-
-
-def _is_fresh(layout: Layout, blocks: Sequence[Block], total: int) -> bool:
-    size = len(layout.ids)
-    return sum(_changes(blocks, total, int(layout.ids[-1]), size)) <= REBUILD_AT_SHARE * size
+    removed = size + added - total
+    return (removed, added) if removed + added <= REBUILD_AT_SHARE * size else None
 
 
 def _are_stored(ids: Indices, blocks: Sequence[Block]) -> np.typing.NDArray[np.bool_]:

@@ -102,8 +102,9 @@ def _refine(units: Vectors, ids: Indices, rows: Indices, threads: int) -> None:
     joined = np.hstack([ids[:, 1 : 1 + FOLLOWED], _named_by(ids, FOLLOWED)])
     for start in range(0, len(rows), REFINED_AT_ONCE):
         own = rows[start : start + REFINED_AT_ONCE]
-        second_hand = joined[joined[own]].reshape(len(own), -1)
-        candidates = np.sort(np.hstack([ids[own], joined[own], second_hand]), axis=1)
+        first_hand = joined[own]
+        second_hand = joined[first_hand].reshape(len(own), -1)
+        candidates = np.sort(np.hstack([ids[own], first_hand, second_hand]), axis=1)
         is_first = np.diff(candidates, axis=1, prepend=-1) > 0
         cosines = np.full(candidates.shape, -np.inf, np.float32)
         owners = own[np.nonzero(is_first)[0]]
@@ -116,9 +117,11 @@ def _named_by(ids: Indices, width: int) -> Indices:
     """For each row, up to `width` of those that rank it highest. The row itself fills the rest."""
     count = len(ids)
     named = ids[:, 1:].T.ravel()  # by rank, and then by the row that names it
-    order = np.argsort(named * len(named) + np.arange(len(named)))  # which is faster than a stable sort
+    by_row_then_place = named * len(named) + np.arange(len(named))
+    order = np.argsort(by_row_then_place)  # which is faster than a stable sort
     targets = named[order]
-    places = np.arange(len(order)) - np.searchsorted(targets, np.arange(count))[targets]
+    starts = np.searchsorted(targets, np.arange(count))
+    places = np.arange(len(order)) - starts[targets]
     kept = places < width
     namers = np.arange(count).repeat(width).reshape(count, width)
     namers[targets[kept], places[kept]] = order[kept] % count
