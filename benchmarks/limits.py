@@ -20,7 +20,7 @@ from vreid_infer.ingest.footage import Footage
 from vreid_infer.ingest.tracks import MAX_ROWS, MAX_TRACKS
 from vreid_infer.models.formats import MAX_MODEL_BYTES
 from vreid_infer.pixels.decoding import MAX_PIXELS
-from vreid_infer.retrieval.gallery import MAX_RESULTS
+from vreid_infer.retrieval.searching import MAX_RESULTS
 from vreid_infer.support.files import MAX_TEXT_BYTES
 
 MEMORY = 8 * 10**9

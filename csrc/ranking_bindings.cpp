@@ -3,6 +3,8 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <cmath>
+
 #include "parallel.h"
 #include "ranks.h"
 #include "scan.h"
@@ -71,6 +73,54 @@ Array<float> pair_dots(const Array<float>& a, const Array<int64_t>& i, const Arr
   return result;
 }
 
+py::tuple measure_rows(const Array<float>& rows, float least_square, bool scaled) {
+  require(rows.ndim() == 2, "rows");
+  const int64_t count = rows.shape(0), dim = rows.shape(1);
+  Array<float> result = scaled ? Array<float>({count, dim}) : Array<float>(count);
+  float* out = result.mutable_data();
+  int64_t usable = 0;
+  {
+    py::gil_scoped_release release;
+    for (; usable < count; ++usable) {
+      const float* row = rows.data() + usable * dim;
+      const float square = dot(row, row, dim), length = std::sqrt(square);
+      if (!(square > least_square && std::isfinite(square))) break;
+      if (scaled) std::transform(row, row + dim, out + usable * dim, [=](float value) { return value / length; });
+      else out[usable] = length;
+    }
+  }
+  return py::make_tuple(result, usable);
+}
+
+py::tuple best_pairs(const Array<int64_t>& queries, const Array<int64_t>& ids, const Array<float>& cosines, int64_t count,
+                     int64_t k) {
+  require(queries.size() == ids.size() && cosines.size() == ids.size() && k >= 0, "matching shapes");
+  require_below(queries, count);
+  Array<int64_t> best_ids({count, k});
+  Array<float> best_cosines({count, k});
+  const Pairs pairs{queries.data(), ids.data(), cosines.data(), ids.size()};
+  int64_t* ids_out = best_ids.mutable_data();
+  float* cosines_out = best_cosines.mutable_data();
+  bool has_enough;
+  {
+    py::gil_scoped_release release;
+    has_enough = choose_best(pairs, count, k, ids_out, cosines_out);
+  }
+  require(has_enough, "k pairs for each query");
+  return py::make_tuple(best_ids, best_cosines);
+}
+
+py::object slots_of(const Array<int64_t>& ids, const Array<int64_t>& kept) {
+  if (!kept.size()) return py::none();
+  Array<int64_t> slots(std::vector<py::ssize_t>(ids.shape(), ids.shape() + ids.ndim()));
+  int64_t* out = slots.mutable_data();
+  for (int64_t n = 0, count = ids.size(), size = kept.size(); n < count; ++n) {
+    out[n] = uint64_t(ids.data()[n]) % size;
+    if (kept.data()[out[n]] != ids.data()[n]) return py::none();
+  }
+  return slots;
+}
+
 py::tuple count_ranks(const Array<float>& scores, const Array<float>& scales, const Array<int64_t>& starts,
                       const Array<int64_t>& own, const Array<bool>& junk, int threads) {
   require(scores.ndim() == 2 && scales.size() == scores.shape(1) && starts.size() == scores.shape(0) + 1 &&
@@ -123,6 +173,9 @@ void bind_ranking(py::module_& m) {
   m.def("scan_variants", &scan_variants);
   m.def("scan", &scan_blocks);
   m.def("pair_dots", &pair_dots);
+  m.def("measure_rows", &measure_rows);
+  m.def("best_pairs", &best_pairs);
+  m.def("slots_of", &slots_of);
   m.def("count_ranks", &count_ranks);
   m.def("blend_jaccard", &blend, py::arg().noconvert(), py::arg(), py::arg(), py::arg(), py::arg(), py::arg(), py::arg());
 }

@@ -1,4 +1,4 @@
-// The loops of evaluation and re-ranking that NumPy has no fast form for.
+// The loops of search, evaluation and re-ranking that NumPy has no fast form for.
 #pragma once
 
 #include <algorithm>
@@ -20,6 +20,36 @@ inline float dot(const float* a, const float* b, int64_t length) {
     for (int j = 0; j < 16; ++j) sum[j] += a[i + j] * b[i + j];
   for (; i < length; ++i) sum[0] += a[i] * b[i];
   return std::accumulate(sum, sum + 16, 0.0f);
+}
+
+// Candidates of a search: each is a query's number, an item's id and their cosine.
+struct Pairs {
+  const int64_t *queries, *ids;
+  const float* cosines;
+  int64_t size;
+};
+
+// Writes each query's k best pairs, best first, with ties going to the lower id. False if one has fewer.
+inline bool choose_best(const Pairs& pairs, int64_t queries, int64_t k, int64_t* ids, float* cosines) {
+  std::vector<int64_t> ends(queries + 1);
+  for (int64_t n = 0; n < pairs.size; ++n) ++ends[pairs.queries[n] + 1];
+  std::partial_sum(ends.begin(), ends.end(), ends.begin());
+
+  // By query, which moves each one's mark from its start to its end. NaN would break the order, so it is last.
+  std::vector<std::pair<float, int64_t>> negated(pairs.size);
+  for (int64_t n = 0; n < pairs.size; ++n)
+    negated[ends[pairs.queries[n]]++] = {-std::max(-2.0f, pairs.cosines[n]), pairs.ids[n]};
+
+  for (int64_t q = 0, start = 0; q < queries; start = ends[q++]) {
+    if (ends[q] - start < k) return false;
+    const auto first = negated.begin() + start;
+    std::partial_sort(first, first + k, negated.begin() + ends[q]);
+    for (int64_t rank = 0; rank < k; ++rank) {
+      ids[q * k + rank] = first[rank].second;
+      cosines[q * k + rank] = std::clamp(-first[rank].first, -1.0f, 1.0f);
+    }
+  }
+  return true;
 }
 
 // Ranks one query's true matches without sorting the gallery: a histogram counts the items in

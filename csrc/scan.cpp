@@ -3,100 +3,46 @@
 
 #include "parallel.h"
 #include "scan_products.h"
+#include "scan_sifting.h"
 
 namespace vreid {
 namespace {
 
-constexpr int kRowsAhead = 12;  // how far before their use rows are requested from memory
-
-VREID_INLINE float float_dot(const uint8_t* codes, const float* query, int width) {
-  float sum[kCodeAlignment] = {};
-  for (int i = 0; i < width; i += kCodeAlignment)
-    for (int j = 0; j < kCodeAlignment; ++j) sum[j] += float(codes[i + j] - 128) * query[i + j];
-  Simd<4>::Floats total = {};
-  for (int j = 0; j < kCodeAlignment; j += 4) total += *reinterpret_cast<const Simd<4>::Floats*>(sum + j);
-  return (total[0] + total[1]) + (total[2] + total[3]);
-}
-
-// Keeps a row for the queries whose integer product does not rule it out.
-template <bool BiasIsRemoved>
-VREID_INLINE void sift(Group& group, const CodedRow& row, const uint8_t* codes, const int32_t* dots) {
-  const float scale = row.scale, error = row.error + kSlack, length = 1 + row.error;
-  const auto possible = [&](int q) {
-    const float dot = float(BiasIsRemoved ? dots[q] : dots[q] - group.bias[q]);
-    return dot * group.scale[q] * scale + group.error[q] * length + error >= group.floor[q];
-  };
-  const auto keep = [&](int q) __attribute__((always_inline)) {
-    group.keep(q, scale * float_dot(codes, group.exact + q * group.width, group.width), row);
-  };
-  if (group.count <= kFewQueries) {
-    for (int q = 0; q < group.count; ++q)
-      if (possible(q)) keep(q);
-    return;
-  }
-  uint8_t flags[kGroup];
-  for (int q = 0; q < kGroup; ++q) flags[q] = possible(q);  // a constant length, for whole vectors
-  for (int first = 0; first < group.count; first += 8) {
-    uint64_t eight;
-    for (std::memcpy(&eight, flags + first, 8); eight; eight &= eight - 1) keep(first + __builtin_ctzll(eight) / 8);
-  }
-}
-
-VREID_INLINE bool passes(const RowFilter& filter, const CodedRow& row) {
-  return row.id > filter.after_id &&
-         (!filter.window || (row.time >= filter.window->first && row.time <= filter.window->second)) &&
-         (!filter.cameras || std::binary_search(filter.cameras->begin(), filter.cameras->end(), row.camera));
-}
-
-VREID_INLINE void prefetch(const CodedBlock& block, int64_t row, int width) {
-  for (int64_t at = row * width, end = std::min(row + kTile, block.count) * width; at < end; at += 64)
-    __builtin_prefetch(block.codes + at);
-}
-
-// Defines `scan_block` around the `multiply` of its namespace.
-#define VREID_SCAN_BLOCK(target, removes_bias)                                                      \
-  target void scan_block(Group& group, const CodedBlock& block, const RowFilter& filter) {          \
-    alignas(64) Dots dots = {};                                                                     \
-    for (int64_t next = 0; next < block.count;) {                                                   \
-      const CodedRow* rows[kTile];                                                                  \
-      TileRows codes;                                                                               \
-      int found = 0;                                                                                \
-      for (; found < kTile && next < block.count; ++next)                                           \
-        if (passes(filter, block.rows[next]))                                                       \
-          rows[found] = &block.rows[next], codes[found++] = block.codes + next * group.width;       \
-      if (!found) break;                                                                            \
-      std::fill(codes + found, codes + kTile, codes[0]);                                            \
-      prefetch(block, next + kRowsAhead, group.width);                                              \
-      multiply(group, codes, dots);                                                                 \
-      for (int r = 0; r < found; ++r) sift<removes_bias>(group, *rows[r], codes[r], dots[r]);       \
-      group.considered += found;                                                                    \
-    }                                                                                               \
-  }
-
 namespace baseline {
 
-// Compilers turn this into 16-bit multiply-adds on every processor.
-template <int Queries>
+// Compilers turn these loops into 16-bit multiply-adds on every processor.
 VREID_INLINE void multiply_two_rows(const Group& group, const TileRows& codes, int r, int q, Dots& dots) {
   const int width = group.width;
   const uint8_t *a = codes[r], *b = codes[r + 1];
   const int8_t* query = &group.by_query[q * width];
-  int32_t sum[2][Queries] = {};
+  int32_t sum[2][4] = {};
   for (int i = 0; i < width; ++i)
-    for (int j = 0; j < Queries; ++j) {
+    for (int j = 0; j < 4; ++j) {
       sum[0][j] += int16_t(a[i]) * int16_t(query[j * width + i]);
       sum[1][j] += int16_t(b[i]) * int16_t(query[j * width + i]);
     }
-  std::copy_n(sum[0], Queries, &dots[r][q]);
-  std::copy_n(sum[1], Queries, &dots[r + 1][q]);
+  std::copy_n(sum[0], 4, &dots[r][q]);
+  std::copy_n(sum[1], 4, &dots[r + 1][q]);
 }
 
-VREID_INLINE void multiply(const Group& group, const TileRows& codes, Dots& dots) {
-  for (int r = 0; r < kTile; r += 2) {
-    int q = 0;
-    for (; q + 1 < group.count; q += 4) multiply_two_rows<4>(group, codes, r, q, dots);
-    if (q < group.count) multiply_two_rows<1>(group, codes, r, q, dots);
+VREID_INLINE void multiply_tile(const Group& group, const TileRows& codes, Dots& dots) {
+  for (int r = 0; r < kTile; r += 2)
+    for (int q = 0; q < group.count; q += 4) multiply_two_rows(group, codes, r, q, dots);
+}
+
+VREID_INLINE void multiply_along(const int8_t* query, int width, const uint8_t* const* codes, const uint8_t* due,
+                                 int32_t* dots) {
+  prefetch(due, kAbreast * width);
+  const uint8_t *a = codes[0], *b = codes[1], *c = codes[2], *d = codes[3];
+  int32_t sum[kAbreast] = {};
+  for (int i = 0; i < width; ++i) {
+    const int16_t value = query[i];
+    sum[0] += int16_t(a[i]) * value;
+    sum[1] += int16_t(b[i]) * value;
+    sum[2] += int16_t(c[i]) * value;
+    sum[3] += int16_t(d[i]) * value;
   }
+  std::copy_n(sum, kAbreast, dots);
 }
 
 VREID_SCAN_BLOCK(, false)
@@ -170,9 +116,11 @@ struct Partial {
 Partial finish(Group& group) {
   Partial result{decltype(Partial::lows)(group.count), decltype(Partial::highs)(group.count), group.considered};
   for (int q = 0; q < group.count; ++q) {
+    result.lows[q].reserve(group.lows[q].size());
     for (; !group.lows[q].empty(); group.lows[q].pop()) result.lows[q].push_back(group.lows[q].top());
-    for (const auto& high : group.highs[q])
-      if (high.first >= group.floor[q]) result.highs[q].push_back(high);
+    auto& highs = result.highs[q] = std::move(group.highs[q]);
+    const auto is_out = [&](const auto& high) { return high.first < group.floor[q]; };
+    highs.erase(std::remove_if(highs.begin(), highs.end(), is_out), highs.end());
   }
   return result;
 }
@@ -206,6 +154,9 @@ Candidates scan(const Scan& job, int threads, const std::string& variant) {
 
   Candidates result;
   if (!(result.complete = complete)) return result;
+  const int64_t usually_found = 2 * job.count * std::min<int64_t>(job.k, 100);
+  result.queries.reserve(usually_found);
+  result.ids.reserve(usually_found);
   for (int64_t q = 0; q < job.count; ++q) {
     const Partial* mine = &partials[q / kGroup * parts];
     std::vector<float> lows;

@@ -23,6 +23,7 @@ enum class Rounding {
   kFullRange,
   // AVX2 adds products in 16 bits: two neighbours from each of four quads. So the positive values among
   // those eight add up to 128 at most, as do the negative ones, since 255 x 128 still fits.
+  // For few queries, it adds only two neighbours.
   kShortSums,
 };
 
@@ -35,17 +36,18 @@ struct Group {
   std::vector<int8_t, CacheAligned<int8_t>> by_quad;   // width / 4 x kGroup x 4
   alignas(64) float scale[kGroup] = {}, error[kGroup] = {}, floor[kGroup] = {};
   alignas(64) int32_t bias[kGroup] = {};  // what the codes' offset of 128 adds to a product
-  std::priority_queue<float, std::vector<float>, std::greater<>> lows[kGroup];  // the k best lower bounds
-  std::vector<std::pair<float, int64_t>> highs[kGroup];                         // upper bound and id
+  std::vector<std::priority_queue<float, std::vector<float>, std::greater<>>> lows;  // the k best lower bounds
+  std::vector<std::vector<std::pair<float, int64_t>>> highs;                         // upper bound and id
 
   Group(const Scan& job, int64_t first, Rounding rounding)
       : exact(job.queries + first * job.width), count(int(std::min<int64_t>(kGroup, job.count - first))),
         width(job.width), k(job.k), budget(job.budget), by_query(round_up(count, 4) * width),
-        by_quad(count > kFewQueries ? kGroup * width : 0) {
+        by_quad(count > kFewQueries ? kGroup * width : 0), lows(count), highs(count) {
     std::fill_n(floor, kGroup, 3);  // above any score, so that a place without a query keeps nothing
     for (int q = 0; q < count; ++q) {
       round_query(q, rounding);
       floor[q] = -2;
+      highs[q].reserve(kUsuallyKept);
       for (int i = 0; i < width && count > kFewQueries; i += 4)
         std::memcpy(&by_quad[i * kGroup + 4 * q], &by_query[q * width + i], 4);
     }
@@ -65,8 +67,7 @@ struct Group {
  private:
   void round_query(int q, Rounding rounding) {
     const float* values = exact + q * width;
-    // Rounding adds up to a half to each of a short sum's eight values.
-    scale[q] = rounding == Rounding::kFullRange ? largest(values) / 127 : largest_short_sum(values) / 124;
+    scale[q] = step_for(values, rounding);
     const float step = scale[q], per_step = 1 / step;
     int8_t* codes = &by_query[q * width];
     float missed[kLanes] = {};
@@ -80,6 +81,22 @@ struct Group {
       }
     bias[q] = 128 * total;
     error[q] = std::sqrt(std::accumulate(missed, missed + kLanes, 0.0f));
+  }
+
+  float step_for(const float* values, Rounding rounding) const {
+    if (rounding == Rounding::kFullRange) return largest(values) / 127;
+    // Rounding adds up to a half to each of a sum's values.
+    return count <= kFewQueries ? largest_pair(values) / 127 : largest_short_sum(values) / 124;
+  }
+
+  float largest_pair(const float* values) const {
+    float found[kLanes] = {};
+    for (int i = 0; i < width; i += 2 * kLanes)
+      for (int j = 0; j < kLanes; ++j) {
+        const float a = values[i + 2 * j], b = values[i + 2 * j + 1];
+        found[j] = std::max(found[j], (std::abs(a) + std::abs(b) + std::abs(a + b)) / 2);
+      }
+    return *std::max_element(found, found + kLanes);
   }
 
   float largest(const float* values) const {
@@ -101,7 +118,7 @@ struct Group {
     return found;
   }
 
-  static constexpr int kLanes = 16;
+  static constexpr int kLanes = 16, kUsuallyKept = 48;
 };
 
 using Dots = int32_t[kTile][kGroup];

@@ -1,25 +1,37 @@
-// The products of a tile of rows with a group's queries. scan.cpp includes this once for each instruction
+// The products of rows with a group's queries. scan.cpp includes this once for each instruction
 // set, in a namespace that names its `Products`, and with VREID_TARGET set to its attribute.
 
 using Sums = Products::Sums;
 constexpr int kLanes = Products::kLanes;
 
-// For few queries, where memory is the limit: each row is read from start to end.
-VREID_TARGET VREID_INLINE void multiply_along(const Group& group, const TileRows& codes, Dots& dots) {
-  const int width = group.width;
-  for (int q = 0; q < group.count; ++q) {
-    const int8_t* query = &group.by_query[q * width];
-    for (int r = 0; r < kTile; r += 2) {
-      Sums first = {}, second = {};
-      for (int i = 0; i < width; i += 4 * kLanes) {
-        first = Products::add_along(first, codes[r] + i, query + i);
-        second = Products::add_along(second, codes[r + 1] + i, query + i);
-      }
-      int32_t totals[2] = {};
-      for (int lane = 0; lane < kLanes; ++lane) totals[0] += first[lane], totals[1] += second[lane];
-      dots[r][q] = totals[0], dots[r + 1][q] = totals[1];
-    }
+typedef int32_t FourSums __attribute__((vector_size(16)));
+
+VREID_TARGET VREID_INLINE FourSums folded(Sums sums) {
+  FourSums parts[kLanes / 4];
+  std::memcpy(parts, &sums, sizeof(Sums));
+  for (int n = 1; n < kLanes / 4; ++n) parts[0] += parts[n];
+  return parts[0];
+}
+
+// The sums of neighbours in a, and then in b.
+VREID_TARGET VREID_INLINE FourSums pairwise(FourSums a, FourSums b) {
+  return FourSums{a[0], a[2], b[0], b[2]} + FourSums{a[1], a[3], b[1], b[3]};
+}
+
+// One query with kAbreast rows, each of which is read from start to end. The rows at `due` are requested
+// from memory bit by bit, since a burst of requests would stall.
+VREID_TARGET VREID_INLINE void multiply_along(const int8_t* query, int width, const uint8_t* const* codes,
+                                              const uint8_t* due, int32_t* dots) {
+  Sums a = {}, b = {}, c = {}, d = {};
+  for (int64_t i = 0; i < width; i += 4 * kLanes) {
+    prefetch(due + kAbreast * i, kAbreast * 4 * kLanes);
+    a = Products::add_along(a, codes[0] + i, query + i);
+    b = Products::add_along(b, codes[1] + i, query + i);
+    c = Products::add_along(c, codes[2] + i, query + i);
+    d = Products::add_along(d, codes[3] + i, query + i);
   }
+  const FourSums totals = pairwise(pairwise(folded(a), folded(b)), pairwise(folded(c), folded(d)));
+  std::memcpy(dots, &totals, sizeof(totals));
 }
 
 // For Vectors x kLanes queries from `first`.
@@ -42,8 +54,7 @@ VREID_TARGET void multiply_across(const Group& group, const TileRows& codes, int
   }
 }
 
-VREID_TARGET VREID_INLINE void multiply(const Group& group, const TileRows& codes, Dots& dots) {
-  if (group.count <= kFewQueries) return multiply_along(group, codes, dots);
+VREID_TARGET VREID_INLINE void multiply_tile(const Group& group, const TileRows& codes, Dots& dots) {
   constexpr int kMost = Products::kVectors;
   for (int first = 0; first < group.count; first += kMost * kLanes) {
     const int left = group.count - first;

@@ -73,6 +73,21 @@ def scan(
 def pair_dots(a: Vectors, i: Indices, b: Vectors, j: Indices, threads: int, /) -> Vectors:
     """a[i[n]] . b[j[n]] for each n."""
 
+def measure_rows(rows: Vectors, least_square: float, scaled: bool, /) -> tuple[Vectors, int]:
+    """The rows' lengths, or if `scaled` the rows at unit length.
+
+    Also returns how many leading rows have a finite squared length above `least_square`.
+    It stops after those.
+    """
+
+def best_pairs(
+    queries: Indices, ids: Indices, cosines: Vectors, count: int, k: int, /
+) -> tuple[Indices, Vectors]:
+    """The (count, k) ids and cosines of each query's best pairs. Ties go to the lower id."""
+
+def slots_of(ids: Indices, kept: Indices, /) -> Indices | None:
+    """`ids % len(kept)`, if `kept` has each id at that place."""
+
 def count_ranks(
     scores: Vectors, scales: Vectors, starts: Indices, own: Indices, junk: NDArray[Any], threads: int, /
 ) -> tuple[Indices, Indices, Indices]:

@@ -104,8 +104,8 @@ def warps():
 
 def rankings():
     for _ in range(40):
-        dim, count, k = side(200), side(2500), side(40)
-        items, queries = (strided((rows, dim)).astype(np.float32) - 127.5 for rows in (count, side(140)))
+        dim, count, k, asked = side(200), side(2500), side(40), side(rng.choice([4, 140]))
+        items, queries = (strided((rows, dim)).astype(np.float32) - 127.5 for rows in (count, asked))
         units = [rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (queries, items)]
         cameras, times = rng.integers(0, 3, count), rng.random(count)
         passing = (cameras < 2) & (times >= 0.2)

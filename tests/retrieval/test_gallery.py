@@ -102,7 +102,7 @@ def assert_exact(hits, queries, vectors, k, allowed=True):
 @pytest.fixture(params=[*_native.scan_variants(), "torch"])
 def every_scan(request, monkeypatch):
     if request.param == "torch":
-        monkeypatch.setattr("vreid_infer.retrieval.gallery.scan", TorchScanner("cpu"))
+        monkeypatch.setattr("vreid_infer.retrieval.searching.scan", TorchScanner("cpu"))
     else:
         monkeypatch.setattr(nearest, "VARIANT", request.param)
 
@@ -112,7 +112,7 @@ def test_every_scan_is_exact(every_scan, dim):
     vectors = clustered(np.random.default_rng(dim), 5300, dim, 40)[0]
     vectors[::50] = np.eye(dim)[np.arange(106) % dim]  # the coarsest codes
     gallery = filled(vectors[300:])
-    for count, k in (1, 10), (2, 1), (5, 700), (17, 10), (33, 3), (300, 10):
+    for count, k in (1, 10), (2, 1), (1, 40), (4, 1500), (5, 700), (17, 10), (33, 3), (300, 10):
         assert_exact(gallery.search(vectors[:count], k), vectors[:count], vectors[300:], k)
 
 
@@ -133,6 +133,7 @@ def test_filters_apply_before_the_top_k(every_scan):
         vectors[:7], 5, cameras=[3, "17"], since=since, until=np.datetime64(datetime.fromtimestamp(4000))
     )
     assert_exact(hits, vectors[:7], vectors, 5, np.isin(cameras, [3, 17]) & (times >= 1000) & (times <= 4000))
+    assert_exact(gallery.search(vectors[0], 5, cameras=3), vectors[:1], vectors, 5, cameras == 3)
     assert gallery.search(vectors[0], since=7, until=7).keys == [["7"]]
     assert gallery.search(vectors[:2], cameras=3, since=9000).keys == [[], []]
     for bad in dict(since=2, until=1), dict(since="yesterday"), dict(since=datetime.min):
@@ -162,11 +163,11 @@ def test_the_approximate_mode_follows_changes(monkeypatch):
         return np.mean([len(set(exact) & set(rough)) / 10 for exact, rough in pairs])
 
     assert recall() >= 0.98
-    index = gallery._approximate._built[0]
+    index = gallery._searcher._approximate._built[0]
     assert index.nprobe < index.nlist / 2
     gallery.remove({keys[0] for keys in gallery.search(queries).keys})
     gallery.add(queries, [f"new {n}" for n in range(100)])
-    assert recall() >= 0.98 and gallery._approximate._built[0] is index
+    assert recall() >= 0.98 and gallery._searcher._approximate._built[0] is index
     assert gallery.search(queries[5], 1, approximate=True).keys == [["new 5"]]
 
 

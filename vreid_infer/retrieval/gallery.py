@@ -2,30 +2,26 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from functools import partial
 from itertools import starmap
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vreid_infer import _native
 from vreid_infer.models.calibration import Calibration
 from vreid_infer.models.named import SMALL
 from vreid_infer.models.record import ModelInfo, require_same_model
-from vreid_infer.retrieval import labels, narrowing, reranking, upkeep
-from vreid_infer.retrieval.approximate import ApproximateScanner
+from vreid_infer.retrieval import labels, upkeep
 from vreid_infer.retrieval.hits import Hits
 from vreid_infer.retrieval.labels import Time
-from vreid_infer.retrieval.nearest import BLOCK_ROWS, Block, Nearest, Scanner, nearest, scan
+from vreid_infer.retrieval.nearest import BLOCK_ROWS, Scanner, scan
+from vreid_infer.retrieval.searching import Request, Searcher, exact_scanner
 from vreid_infer.retrieval.sightings import GalleryInfo, Sighting, info_of, sighting_of
 from vreid_infer.retrieval.storage import block_table, detail_table, item_table
-from vreid_infer.retrieval.storage.block_cache import BlockCache
 from vreid_infer.retrieval.storage.database import Database
-from vreid_infer.retrieval.storage.item_cache import ItemCache
 from vreid_infer.retrieval.storage.item_table import Item
 from vreid_infer.retrieval.storage.layout_table import delete_layout
 from vreid_infer.retrieval.storage.records import Records
@@ -35,17 +31,11 @@ from vreid_infer.retrieval.storage.settings import (
     write_calibrations,
     write_setting,
 )
-from vreid_infer.support.arrays import Indices, Vectors, checked_rows, unit_rows
+from vreid_infer.support.arrays import Vectors, checked_rows
 from vreid_infer.support.checks import require_number
 from vreid_infer.support.cores import thread_count
-from vreid_infer.support.devices import parse_device
 from vreid_infer.support.errors import InputError
-from vreid_infer.support.extras import import_extra
 from vreid_infer.support.files import PathLike
-
-SHORTLIST = 200  # items that a live query is re-ranked among
-MAX_RESULTS = 30_000_000  # of one search
-THREADS_FROM_PRODUCTS = 10_000  # below this, starting a thread costs more than it saves
 
 
 class Gallery:
@@ -78,8 +68,9 @@ class Gallery:
     ) -> None:
         self._model = model
         self._threads = thread_count(threads)
-        self._start_caches(_exact_scanner(device))
+        scanner = exact_scanner(device)
         self._database = Database(None if path is None else Path(path))
+        self._searcher = self._new_searcher(scanner)
         try:
             if model:
                 self.claim_for(model)
@@ -189,40 +180,12 @@ class Gallery:
         if threshold is not None:
             require_number("the threshold", threshold, -math.inf, math.inf)
 
-        with self._database.transaction() as db:
-            settings = read_settings(db)
-            queries = unit_rows(vectors, "queries", settings.dim)
-            if pool:
-                queries = unit_rows(queries.sum(0), "the pooled query")
-            searched = labels.camera_names(cameras)
-            only = narrowing.filter_for(self._database.name, db, searched, since, until)
-
-            blocks = self._block_cache.current(db)
-            items = self._item_cache_for(blocks, dim=queries.shape[1])
-            size = sum(len(block.rows) for block in blocks)
-            wanted = k * (settings.most_of_one_name or 1)
-            depth = _checked_depth(max(wanted, SHORTLIST) if rerank else wanted, len(queries), size)
-            threads = self._threads if len(queries) * size > THREADS_FROM_PRODUCTS else 1
-            scanner = narrowing.with_those_under_way(
-                partial(self._approximate.scan, db) if approximate else self._scanner, db, only
-            )
-            best = nearest(blocks, queries, depth, only, threads, scanner, partial(items.rescore, db))
-            if rerank:
-                best = _reranked(best, queries, wanted, partial(items.vectors, db))
-            names = None
-            if settings.most_of_one_name:
-                best, names = narrowing.one_for_each_name(db, best, k)
-            keys, found_by, times = items.labels(db, best.ids).transpose(2, 0, 1).tolist()
-
-            if threshold is None:
-                models_own = self._model.calibration if self._model else None
-                origin = None if seen_by is None else str(seen_by)
-                threshold = narrowing.calibrated_threshold(
-                    db, settings, models_own, best.considered, searched, origin
-                )
-        if approximate:
-            self._approximate.save(self._database, self._block_cache)
-        return Hits(keys, best.scores, found_by, times, threshold, names)
+        rows = np.asarray(vectors, np.float32)
+        searched = labels.camera_names(cameras)
+        window = labels.window_of(since, until)
+        origin = None if seen_by is None else str(seen_by)
+        request = Request(rows, k, searched, window, origin, pool, threshold, rerank, approximate)
+        return self._searcher.search(request)
 
     def vectors(self, keys: str | Iterable[str]) -> Vectors:
         """The (N, D) stored unit vectors of one key or several. An unknown key raises `KeyError`."""
@@ -338,7 +301,7 @@ class Gallery:
     def close(self) -> None:
         """Release the file and the memory. A gallery without a file is lost. Later calls are errors."""
         self._database.close()
-        self._start_caches(scan)
+        self._searcher = self._new_searcher(scan)
 
     def __len__(self) -> int:
         with self._database.transaction() as db:
@@ -354,50 +317,6 @@ class Gallery:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _start_caches(self, scanner: Scanner) -> None:
-        self._scanner = scanner
-        self._approximate = ApproximateScanner()
-        self._block_cache = BlockCache()
-        self._item_cache: ItemCache | None = None
-
-    def _item_cache_for(self, blocks: list[Block], dim: int) -> ItemCache:
-        if not blocks:
-            return ItemCache(dim)  # not kept, since an empty gallery may yet get vectors of any length
-        padding = blocks[0].codes.shape[1] - dim
-        if not 0 <= padding < _native.CODE_ALIGNMENT:
-            raise self._database.damaged("its codes are of another length than its vectors")
-        cache = self._item_cache or ItemCache(dim)
-        cache.fit(first_id=int(blocks[0].rows["id"][0]), last_id=int(blocks[-1].rows["id"][-1]))
-        self._item_cache = cache
-        return cache
-
-
-def _exact_scanner(device: str) -> Scanner:
-    if parse_device(device).kind != "cuda":
-        return scan
-    import_extra("torch", "train")
-    from vreid_infer.train.inference.gallery_scan import TorchScanner
-
-    return TorchScanner(device)
-
-
-def _checked_depth(wanted: int, queries: int, gallery_size: int) -> int:
-    """How many items to find for each query, if that many results are within the limit."""
-    depth = min(wanted, max(1, gallery_size))
-    if queries * depth > MAX_RESULTS:
-        raise InputError(
-            f"expected up to {MAX_RESULTS:,} results, got {queries:,} queries of {depth:,}. "
-            "Lower k, or search in parts."
-        )
-    return depth
-
-
-def _reranked(best: Nearest, queries: Vectors, k: int, vectors_of: Callable[[Indices], Vectors]) -> Nearest:
-    """The first k of each query's shortlist, in the order of their k-reciprocal distances."""
-    if not best.ids.size:
-        return best
-    orders = []
-    for query, shortlist in zip(queries, best.ids, strict=True):
-        places, _ = reranking.rerank(query, vectors_of(shortlist), k, threads=1)
-        orders.append(places)
-    return best.at(np.vstack(orders))
+    def _new_searcher(self, scanner: Scanner) -> Searcher:
+        calibration = self._model.calibration if self._model else None
+        return Searcher(self._database, scanner, self._threads, calibration)

@@ -6,7 +6,6 @@ import numpy as np
 
 from vreid_infer.models.calibration import Calibration
 from vreid_infer.retrieval import labels
-from vreid_infer.retrieval.labels import Time
 from vreid_infer.retrieval.nearest import Block, Candidates, Filter, Nearest, Scanner
 from vreid_infer.retrieval.storage import block_table, detail_table, item_table
 from vreid_infer.retrieval.storage.schema import Db
@@ -14,11 +13,8 @@ from vreid_infer.retrieval.storage.settings import Settings
 from vreid_infer.support.arrays import Vectors
 
 
-def filter_for(
-    gallery: str, db: Db, cameras: list[str] | None, since: Time | None, until: Time | None
-) -> Filter:
-    """The scan's filter for these cameras' names and times."""
-    window = labels.window_of(since, until)
+def filter_for(gallery: str, db: Db, cameras: list[str] | None, window: tuple[float, float] | None) -> Filter:
+    """The scan's filter for these cameras' names and this window of time."""
     if cameras is None:
         return Filter(window=window)
     known = checked_camera_ids(gallery, db, cameras)

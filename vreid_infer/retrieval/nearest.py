@@ -6,7 +6,6 @@ Those are scored again in float32.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,8 +35,7 @@ class Block(NamedTuple):
         return np.asarray((self.codes[:, :dim] - np.float32(128)) * self.rows["scale"][:, None])
 
 
-@dataclass(frozen=True)
-class Filter:
+class Filter(NamedTuple):
     """Which items a search considers: those of these camera numbers, in this window, after this id."""
 
     cameras: Sequence[int] | None = None
@@ -114,25 +112,17 @@ def nearest(
     """
     if not len(queries):
         return Nearest(np.empty((0, 0), np.int64), np.empty((0, 0), np.float32), 0)
-    ids = []
-    scores = []
-    start = 0
-    step = QUERIES_AT_ONCE
-    while start < len(queries):
-        part = queries[start : start + step]
-        found = scanner(blocks, part, k, only, threads)
-        if found is None:  # too many candidates to hold
-            step = max(1, len(part) // 8)
-            continue
-        considered = found.considered
-        cosines = rescore(part, found)
-        by_query_then_rank = np.lexsort((found.ids, -cosines, found.queries))
-        query_starts = np.searchsorted(found.queries[by_query_then_rank], np.arange(len(part)))
-        best = by_query_then_rank[query_starts[:, None] + np.arange(min(k, considered))]
-        ids.append(found.ids[best])
-        scores.append(cosines[best])
-        start += len(part)
-    return Nearest(np.concatenate(ids), np.concatenate(scores).clip(-1, 1), considered)
+    found = scanner(blocks, queries, k, only, threads) if len(queries) <= QUERIES_AT_ONCE else None
+    if found is None:  # too many candidates to hold
+        step = QUERIES_AT_ONCE if len(queries) > QUERIES_AT_ONCE else max(1, len(queries) // 8)
+        parts = (queries[start : start + step] for start in range(0, len(queries), step))
+        ids, scores, counts = zip(
+            *(nearest(blocks, part, k, only, threads, scanner, rescore) for part in parts), strict=True
+        )
+        return Nearest(np.concatenate(ids), np.concatenate(scores), counts[0])
+    cosines = rescore(queries, found)
+    best = _native.best_pairs(found.queries, found.ids, cosines, len(queries), min(k, found.considered))
+    return Nearest(*best, found.considered)
 
 
 def nearest_rows(queries: Vectors, items: Vectors, k: int, threads: int) -> Nearest:

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from vreid_infer import _native
 from vreid_infer.support.errors import InputError
 
 Pixels = NDArray[np.uint8]
@@ -17,24 +18,31 @@ def checked_rows(vectors: ArrayLike, name: str, dim: int | None = None) -> tuple
 
     Raises `InputError` about `name` if D is not `dim`, or if a row is zero or not finite.
     """
-    given = np.asarray(vectors, dtype=np.float32, order="C")
-    is_empty_list = given.shape == (0,)
-    rows = given.reshape(0, dim) if dim and is_empty_list else np.atleast_2d(given)
-    if rows.ndim != 2 or rows.shape[1] > MAX_DIM or (dim and rows.shape[1] != dim):
-        wanted = f"(N, {dim})" if dim else f"(N, D) with D up to {MAX_DIM}"
-        raise InputError(f"{name}: expected shape {wanted}, got {rows.shape}. Use one model for all vectors.")
-
-    squared_lengths = np.einsum("ij,ij->i", rows, rows)
-    usable = (squared_lengths > MIN_SQUARED_LENGTH) & (squared_lengths < np.inf)
-    if not usable.all():
-        raise InputError(
-            f"{name}: expected finite, non-zero vectors, but row {usable.argmin()} is not. "
-            'Leave out the rows that on_error="nan" marked.'
-        )
-    return rows, np.sqrt(squared_lengths)
+    rows = _as_rows(vectors, name, dim)
+    return rows, _measured(rows, name, scaled=False)
 
 
 def unit_rows(vectors: ArrayLike, name: str, dim: int | None = None) -> Vectors:
     """Return a new (N, D) float32 array of the vectors at unit length, checked as by `checked_rows`."""
-    rows, lengths = checked_rows(vectors, name, dim)
-    return rows / lengths[:, None]
+    return _measured(_as_rows(vectors, name, dim), name, scaled=True)
+
+
+def _as_rows(vectors: ArrayLike, name: str, dim: int | None) -> Vectors:
+    rows = np.asarray(vectors, np.float32, "C")
+    if rows.ndim < 2:
+        is_empty_list = rows.shape == (0,)
+        rows = rows.reshape(0, dim) if dim and is_empty_list else rows.reshape(1, rows.size)
+    if rows.ndim != 2 or rows.shape[1] > MAX_DIM or (dim and rows.shape[1] != dim):
+        wanted = f"(N, {dim})" if dim else f"(N, D) with D up to {MAX_DIM}"
+        raise InputError(f"{name}: expected shape {wanted}, got {rows.shape}. Use one model for all vectors.")
+    return rows
+
+
+def _measured(rows: Vectors, name: str, scaled: bool) -> Vectors:
+    result, usable = _native.measure_rows(rows, MIN_SQUARED_LENGTH, scaled)
+    if usable < len(rows):
+        raise InputError(
+            f"{name}: expected finite, non-zero vectors, but row {usable} is not. "
+            'Leave out the rows that on_error="nan" marked.'
+        )
+    return result

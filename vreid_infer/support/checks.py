@@ -17,7 +17,8 @@ def require_number(
 
     `whole` demands an integer, and `above` excludes `low` itself. NaN and booleans never pass.
     """
-    is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    kinds = (int, Integral) if whole else (float, Real)  # the first of each is quicker to test
+    is_number = isinstance(value, kinds) and not isinstance(value, bool)
     if is_number and low <= value <= high and not (above and value == low):
         return
     kind = "a whole number" if whole else "a number"

@@ -32,19 +32,20 @@ class ForkBarrier:
             self._holders.add(holder)
 
     def __enter__(self) -> None:
-        with self._changed:
+        with self._lock:
             while self._forks:
                 self._changed.wait()
             self._inside += 1
 
     def __exit__(self, *error: object) -> None:
-        with self._changed:
+        with self._lock:
             self._inside -= 1
             if self._forks:
                 self._changed.notify_all()
 
     def _start(self) -> None:
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()  # quicker to take by itself than through the condition
+        self._changed = threading.Condition(self._lock)
         self._inside = 0
         self._forks = 0
 

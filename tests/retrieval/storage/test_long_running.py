@@ -317,7 +317,7 @@ def test_memory_and_the_number_of_blocks_follow_the_items_under_replacement():
         keys = map(str, rng.choice(count, size, replace=False))
         gallery.add(rng.normal(size=(size, 64)), keys, replace=True)
         gallery.search(np.ones(64))
-        blocks = gallery._block_cache._blocks.values()
+        blocks = gallery._searcher._block_cache._blocks.values()
         arenas = {id(block.codes.base): len(block.codes.base) for block in blocks}
         assert sum(arenas.values()) < 1.2 * count and len(blocks) < 2.5 * count / 2048
 

@@ -4,9 +4,10 @@ import os
 import sqlite3
 import threading
 import weakref
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NoReturn, TypeVar, cast
 
 from vreid_infer.retrieval.storage.backup import copy_state
 from vreid_infer.retrieval.storage.read_only_file import ReadOnlyFile
@@ -16,6 +17,7 @@ from vreid_infer.support.errors import InputError
 from vreid_infer.support.files import atomic_path, check_output
 from vreid_infer.support.forks import BARRIER
 
+T = TypeVar("T")
 WAIT_SECONDS = 60.0
 
 
@@ -51,6 +53,24 @@ class Database:
         except (sqlite3.DatabaseError, UnicodeDecodeError, TimeoutError) as error:
             raise self._explained(error) from error  # the second comes when a message quotes damage
 
+    def version(self) -> Hashable:
+        """A value that any later commit changes, or None if there is no telling."""
+        with BARRIER:
+            return self._home.version()
+
+    def if_unchanged(self, version: Hashable, work: Callable[[Db], T]) -> T | None:
+        """Do work that may need no reading, without the cost of a transaction.
+
+        The result is None if the gallery no longer has this `version`, or if the work does read.
+        """
+        with BARRIER:
+            if version is None or not self._closing.alive or version != self._home.version():
+                return None
+            try:
+                return work(_NO_CONNECTION)
+            except _WouldReadError:
+                return None
+
     def back_up(self, target: Path, overwrite: bool) -> None:
         """Write the gallery's present state to a file, atomically. Readers and writers go on meanwhile."""
         own_files = [f"{self.path}{suffix}" for suffix in ("", "-wal", "-shm")] if self.path else []
@@ -85,12 +105,25 @@ class Database:
         return self.damaged(text)
 
 
+class _WouldReadError(Exception):
+    """Work that was given no connection needs one."""
+
+
+class _NoConnection:
+    def execute(self, *statement: object) -> NoReturn:
+        raise _WouldReadError
+
+
+_NO_CONNECTION = cast(Db, _NoConnection())
+
+
 class _InMemory:
     """One connection, at which all take turns. After a fork, each process has its own copy."""
 
     def __init__(self) -> None:
         self._db = connect(IN_MEMORY, WAIT_SECONDS)
         self._turn = threading.Lock()
+        self._writes = 0
         create_if_blank(self._db)
 
     @contextmanager
@@ -99,8 +132,14 @@ class _InMemory:
             db.execute("BEGIN")
             yield db
 
-    def writing(self, erasing: bool) -> AbstractContextManager[Db]:
-        return self.reading()
+    @contextmanager
+    def writing(self, erasing: bool) -> Iterator[Db]:
+        with self.reading() as db:
+            self._writes += 1
+            yield db
+
+    def version(self) -> Hashable:
+        return self._writes
 
     def release(self) -> None:
         pass

@@ -63,7 +63,7 @@ class ItemCache:
         """The key, camera and time of each id, along a new last axis: (Q, K) ids give (Q, K, 3)."""
         with self._lock:
             if (slots := self._slots_holding(db, ids)) is not None:
-                return self._labels[slots]
+                return self._labels.take(slots, 0)
         distinct, rows = np.unique(ids, return_inverse=True)
         return np.asarray(labels_at(db, distinct)[rows.reshape(ids.shape)])
 
@@ -74,15 +74,13 @@ class ItemCache:
 
     def _slots_holding(self, db: Db, ids: Indices) -> Indices | None:
         """Where these ids are kept, once the missing ones are read; None if they do not all fit."""
-        if not len(self._ids):
-            return None
-        slots = ids % len(self._ids)
-        missing = ids[self._ids[slots] != ids]
-        if not len(missing):
+        slots = _native.slots_of(ids, self._ids)
+        if slots is not None or not len(self._ids):
             return slots
-        self._keep(db, np.unique(missing))
+        kept = self._ids[ids % len(self._ids)]
+        self._keep(db, np.unique(ids[kept != ids]))
         # A reader of an older state may span more ids than fit, so that some want the same slot.
-        return slots if (self._ids[slots] == ids).all() else None
+        return _native.slots_of(ids, self._ids)
 
     def _keep(self, db: Db, ids: Indices) -> None:
         """Read distinct, ascending ids into their slots, unless two of them share one."""

@@ -20,6 +20,9 @@ class ReadOnlyFile:
         self._wait_seconds = wait_seconds
         self._anchor = os.open(path, os.O_RDONLY)  # so that no other file can get its identity
 
+    def version(self) -> None:
+        """Only a transaction can tell whether the gallery has changed."""
+
     @contextmanager
     def reading(self) -> Iterator[Db]:
         """Yield a connection that sees one state of the gallery."""

@@ -4,7 +4,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +22,7 @@ USUAL_PATIENCE = 0.25  # seconds that emptying the log waits for a reader
 INSISTENT_PATIENCE = 10.0
 RETRY_PATIENCE = 0.01
 CLOSING_PATIENCE = 2.0
+INDEX_HEADER_BYTES = 96  # both of its copies
 
 
 class _Session(NamedTuple):
@@ -40,7 +41,9 @@ class SharedFile:
         self._path = str(path)
         self._wait_seconds = wait_seconds
         self._erasure_due = f"{path}-erase"  # there while removed items may still be found
+        self._is_erasure_waiting = False  # as of the last read; the next one must then try to finish it
         self._idle: list[_Session] = []
+        self._sessions_opened = 0
         self._writing = threading.Lock()
         self._process = os.getpid()
         self._failed_at = 0  # the log's size when it last could not be emptied
@@ -48,6 +51,19 @@ class SharedFile:
         # Kept open, so that no other file can get its identity.
         self._anchor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o644)
         self._identity = os.fstat(self._anchor)
+
+    def version(self) -> Hashable:
+        """A value that every commit changes, in any process; or None if only a transaction could tell.
+
+        It is the header of NAME-shm, where SQLite counts commits. That file starts again once nobody has it
+        open, so the number of our sessions is part of the value.
+        """
+        if self._process != os.getpid() or self._is_erasure_waiting or not (session := self._idle_session()):
+            return None
+        try:
+            return self._sessions_opened, os.pread(session.index_locks.descriptor, INDEX_HEADER_BYTES, 0)
+        finally:
+            self._give_back(session)
 
     @contextmanager
     def reading(self) -> Iterator[Db]:
@@ -62,7 +78,8 @@ class SharedFile:
                     yield db
             finally:
                 session.locks.end_reading()
-            if os.access(self._erasure_due, os.F_OK):
+            self._is_erasure_waiting = os.access(self._erasure_due, os.F_OK)
+            if self._is_erasure_waiting:
                 has_held_it_up = time.monotonic() - began >= USUAL_PATIENCE
                 self._empty_log_unless_busy(session, USUAL_PATIENCE if has_held_it_up else 0)
         finally:
@@ -139,6 +156,7 @@ class SharedFile:
                 index_locks = undo.enter_context(closing(Locks(f"{self._path}-shm", writable=False)))
                 index_locks.share(INDEX_IN_USE, self._wait_seconds)
                 locks.share(IN_USE, self._wait_seconds)
+                self._sessions_opened += 1
             undo.pop_all()
         return _Session(db, locks, index_locks)
 
