@@ -34,6 +34,10 @@ OTHERS = (
     "ablation",
     "host",
     "crowded",
+    "upkeep",
+    "conversions",
+    "merging",
+    "tracks",
 )
 
 

@@ -47,6 +47,15 @@ def launch(code: str, *arguments: object, folder: Path) -> tuple[float, int]:
     return time.perf_counter() - start, 1024 * int(output.split()[-1])
 
 
+def print_cost(title: str, seconds: float, peak: int, remark: str = "") -> None:
+    print(f"  {title[:64]:64} {seconds:8.2f} s {peak / 2**20:6.0f} MiB {remark}", flush=True)
+
+
+def print_command(line: str, folder: Path) -> None:
+    """Run `vreid` with these words in a folder, and print its time and peak memory."""
+    print_cost(f"vreid {line}", *launch(VREID, *line.split(), folder=folder))
+
+
 def run(options: Options) -> None:
     data = options.data
     for count in options.size((100, 2000, 20_000), (100,)):
@@ -59,9 +68,5 @@ def run(options: Options) -> None:
         for line, embeds_all in COMMANDS:
             seconds, peak = launch(VREID, *line.split(), "--threads", THREADS, folder=folder)
             share = f"{count / rate / seconds:6.0%} of the network's rate" if embeds_all else ""
-            print(f"  {'vreid ' + line:48} {seconds:8.2f} s {peak / 2**20:6.0f} MiB {share}", flush=True)
-        seconds, peak = launch(TORCHVISION, "crops", folder=folder)
-        print(
-            f"  {'torch and torchvision, ResNet-18 at 128':48} {seconds:8.2f} s {peak / 2**20:6.0f} MiB",
-            flush=True,
-        )
+            print_cost(f"vreid {line}", seconds, peak, share)
+        print_cost("torch and torchvision, ResNet-18 at 128", *launch(TORCHVISION, "crops", folder=folder))

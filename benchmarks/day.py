@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.commands import VREID, launch
+from benchmarks.commands import VREID, launch, print_cost
 from benchmarks.options import Options
 from benchmarks.timing import THREADS
 from benchmarks.vehicles import false_matches, print_rates
@@ -44,7 +44,7 @@ def unseen_traffic(gallery: Gallery, span: int, rng: np.random.Generator) -> lis
     known = Gallery()
     with gallery.records() as source, known.records(write=True) as target:
         keys = [one.key for one, is_kept in zip(sightings, is_known, strict=True) if is_kept]
-        known_details = [source.details(key)._replace(crops=()) for key in keys]
+        known_details = [details for _, details in source.described(keys)]
         write_setting(target.db, "dim", source.settings.dim)
         target.add(source.vectors(keys), list(map(source.get, keys)), details=known_details)
     absent = [
@@ -83,6 +83,5 @@ def run(options: Options) -> None:
         ["gallery", "move", "g", clips, "export"],
         ["gallery", "expire", "g", "--before", noon],
     ):
-        seconds, peak = launch(VREID, *command, folder=options.scratch)
         name = " ".join(command[: 1 + (command[0] == "gallery")])
-        print(f"  vreid {name:20} {seconds:7.2f} s {peak / 2**20:6.0f} MiB", flush=True)
+        print_cost(f"vreid {name}", *launch(VREID, *command, folder=options.scratch))

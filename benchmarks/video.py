@@ -9,7 +9,7 @@ from pathlib import Path
 import av
 import numpy as np
 
-from benchmarks.commands import VREID, launch
+from benchmarks.commands import VREID, launch, print_cost
 from benchmarks.identity import idf1, read_mot
 from benchmarks.options import Options
 from benchmarks.timing import THREADS
@@ -108,8 +108,4 @@ def run(options: Options) -> None:
             )
         for command, out in ("index", f"g{size}"), ("track", f"tracks{size}"):
             arguments = command, *videos, "--detector", file, "-o", out, "--threads", THREADS
-            seconds, peak = launch(VREID, *arguments, folder=scratch)
-            print(
-                f"  {'vreid ' + command:24} {seconds:6.2f} s {peak / 2**20:6.0f} MiB, as a new process",
-                flush=True,
-            )
+            print_cost(f"vreid {command}", *launch(VREID, *arguments, folder=scratch))

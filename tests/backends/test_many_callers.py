@@ -6,11 +6,13 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from vreid_infer import Embedder, ImageError
+from vreid_infer.backends import merging
 from vreid_infer.models.named import SMALL
 
 
@@ -30,6 +32,27 @@ def test_concurrent_calls_share_a_batch_and_a_bad_image_fails_alone(embedder, cr
     np.testing.assert_allclose(
         np.vstack([call.result() for call in good]), embedder.embed(crops[:count]), atol=2e-6
     )
+
+
+def test_a_call_waits_only_for_as_many_as_were_last_seen(embedder, monkeypatch):
+    network = SimpleNamespace(info=embedder.info, device="cpu", batch_size=8, lanes=1, cropper=None)
+    network.run = lambda batch, alone: batch
+    backend, waits, start = merging.MergingBackend(network, 1, 100), [], merging._Group.__init__
+    companions = [0, 0, 0, 2, 0, 0]  # that join each batch while its first call waits
+
+    def start_without_waiting(group):
+        def wait(seconds):
+            waits.append(not group.ready.is_set())
+            for _ in range(companions.pop(0)):
+                backend._join(np.zeros(1))
+
+        start(group)
+        group.ready.wait = wait
+
+    monkeypatch.setattr(merging._Group, "__init__", start_without_waiting)
+    for _ in range(6):
+        backend.run(np.zeros(1))
+    assert waits == [True, False, False, False, True, False]
 
 
 def test_from_asyncio_with_calls_of_any_size(embedder, crops):

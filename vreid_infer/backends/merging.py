@@ -27,14 +27,15 @@ class _Group:
     def __init__(self) -> None:
         self.parts: list[Any] = []  # prepared batches, or else all `Crops`
         self.size = 0
-        self.closed = threading.Event()
+        self.ready = threading.Event()  # set once there is nobody left to wait for
         self.result: Future[Vectors] = Future()
 
 
 class MergingBackend:
     """A `Backend` around another, whose calls wait up to `wait` seconds for others to share their batch.
 
-    Once `capacity` images are waiting, further calls raise `queue.Full`.
+    They wait only while fewer calls are under way than were at once during the last batch. So a lone caller
+    does not wait at all. Once `capacity` images are waiting, further calls raise `queue.Full`.
     """
 
     def __init__(self, backend: Backend, wait: float, capacity: int) -> None:
@@ -50,9 +51,12 @@ class MergingBackend:
         self._wait = wait
         self._capacity = capacity
         self._free_lanes = threading.Semaphore(backend.lanes)
-        self._lock = threading.Lock()  # guards the two fields below, and the open group
+        self._lock = threading.Lock()  # guards the fields below, and the open group
         self._open: _Group | None = None
-        self._queued = 0
+        self._queued = 0  # images
+        self._calls = 0  # under way now
+        self._most_calls = 0  # under way at once, since a batch last ended
+        self._expected_calls = math.inf
 
     @property
     def cropper(self) -> Cropper | None:
@@ -90,14 +94,18 @@ class MergingBackend:
             group.parts.append(batch)
             group.size += len(batch)
             self._queued += len(batch)
+            self._calls += 1
+            self._most_calls = max(self._most_calls, self._calls)
             if group.size >= self.batch_size:
                 self._close(group)
+            elif self._calls >= self._expected_calls:
+                group.ready.set()
         return group, first_row
 
     def _lead(self, group: _Group) -> None:
         try:
             try:
-                group.closed.wait(self._wait)
+                group.ready.wait(self._wait)
                 with self._free_lanes:  # while every lane is busy, the group stays open and fills
                     with self._lock:
                         self._close(group)
@@ -107,6 +115,9 @@ class MergingBackend:
                 with self._lock:
                     self._close(group)
                     self._queued -= group.size
+                    self._calls -= len(group.parts)
+                    self._expected_calls = self._most_calls
+                    self._most_calls = self._calls
             group.result.set_result(vectors)
         except BaseException as error:  # the others must not wait for ever, even after an interrupt
             group.result.set_exception(error)
@@ -117,6 +128,6 @@ class MergingBackend:
         return self._backend.run(np.concatenate(parts), alone)
 
     def _close(self, group: _Group) -> None:
-        group.closed.set()
+        group.ready.set()
         if self._open is group:
             self._open = None

@@ -107,11 +107,11 @@ def _keys_in_view(gallery: Gallery, video: Path, seconds: float) -> list[str]:
     """The sightings from this video that were under way at a moment in it."""
     keys = []
     with gallery.records() as records:
-        for item in filter(None, map(records.get, records.keys_from(f"{key_of_file(video)}#"))):
+        for item, details in records.described(records.keys_from(f"{key_of_file(video)}#")):
             stamp = TrackStamp.parse(item.stamp)
             if stamp and stamp.start is not None and item.time is not None:
                 now = stamp.start + seconds
-                if item.time <= now <= (records.details(item.key).end or item.time):
+                if item.time <= now <= (details.end or item.time):
                     keys.append(item.key)
     if not keys:
         raise InputError(

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from vreid_infer.embedder import Embedder
 from vreid_infer.ingest.counts import Progress
@@ -10,9 +9,8 @@ from vreid_infer.ingest.crops import pooled_vectors, store_pooled
 from vreid_infer.ingest.kept_pictures import pictures_of
 from vreid_infer.pixels.decoding import ImageError
 from vreid_infer.retrieval.gallery import Gallery
-from vreid_infer.retrieval.storage.detail_table import Details
-from vreid_infer.retrieval.storage.item_table import Item, thumbnail_of
 from vreid_infer.retrieval.storage.marks import copy_marks
+from vreid_infer.retrieval.storage.records import Stored
 from vreid_infer.retrieval.storage.settings import write_setting
 from vreid_infer.support.files import PathLike, check_output
 
@@ -36,12 +34,6 @@ class Upgrade:
     needs_calibration: bool = False
 
 
-class _Stored(NamedTuple):
-    item: Item
-    details: Details
-    thumbnail: bytes | None
-
-
 def upgrade_gallery(
     gallery: Gallery, out: PathLike, embedder: Embedder, *, progress: Progress = lambda count: None
 ) -> Upgrade:
@@ -54,7 +46,8 @@ def upgrade_gallery(
         progress: Is called with each number of items that have been dealt with.
     """
     check_output(out, inputs=filter(None, [gallery.path]))
-    result = Upgrade(needs_calibration=gallery.info().false_match_rate is not None)
+    with gallery.records() as records:
+        result = Upgrade(needs_calibration=records.settings.calibration is not None)
     keys = [item.key for item in gallery.items()]
     with Gallery(out, embedder.info) as new:
         for start in range(0, len(keys), COMMIT_EVERY):
@@ -68,20 +61,20 @@ def upgrade_gallery(
     return result
 
 
-def _still_to_carry(old: Gallery, new: Gallery, keys: list[str], result: Upgrade) -> Iterator[_Stored]:
+def _still_to_carry(old: Gallery, new: Gallery, keys: list[str], result: Upgrade) -> Iterator[Stored]:
     with old.records() as old_records, new.records() as new_records:
-        for item in filter(None, map(old_records.get, keys)):  # one may have been removed meanwhile
-            there = new_records.get(item.key)
+        for stored in old_records.stored(keys):  # one may have been removed meanwhile
+            there = new_records.get(stored.item.key)
             if there is None:
-                yield _Stored(item, old_records.details(item.key), thumbnail_of(old_records.db, item.key))
-            elif there == item:
+                yield stored
+            elif there == stored.item:
                 result.already += 1
             else:
-                result.left[item.key] = "the new gallery has another item under this key"
+                result.left[stored.item.key] = "the new gallery has another item under this key"
 
 
-def _carry(stored: list[_Stored], new: Gallery, embedder: Embedder, result: Upgrade) -> None:
-    pictures = {one.item.key: pictures_of(one.item, one.details.crops, one.thumbnail) for one in stored}
+def _carry(stored: list[Stored], new: Gallery, embedder: Embedder, result: Upgrade) -> None:
+    pictures = {one.item.key: pictures_of(one) for one in stored}
     for key, found in pictures.items():
         if not found:
             result.left[key] = "it has no stored crops, and no unchanged image file"

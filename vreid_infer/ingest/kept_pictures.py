@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vreid_infer.retrieval.stamps import ImageStamp, TrackStamp
-from vreid_infer.retrieval.storage.item_table import Item
+from vreid_infer.retrieval.storage.records import Stored
 
 
-def pictures_of(item: Item, crops: Sequence[bytes], thumbnail: bytes | None) -> Sequence[bytes | Path]:
+def pictures_of(stored: Stored) -> Sequence[bytes | Path]:
     """Its stored crops; or the image file that its key names, if that is unchanged; or none."""
-    if crops:
-        return crops
+    item, details, thumbnail = stored
+    if details.crops:
+        return details.crops
     if thumbnail and TrackStamp.parse(item.stamp):  # release 0.1 kept a track's largest crop only so
         return [thumbnail]
     if not os.path.isfile(item.key):

@@ -195,11 +195,12 @@ class Gallery:
     def sightings(self, keys: str | Iterable[str] | None = None) -> list[Sighting]:
         """A `Sighting` for each of these keys, or for every item. An unknown key raises `KeyError`."""
         with self.records() as records:
-            if keys is None:
-                return list(starmap(sighting_of, detail_table.described(records.db)))
-            keys = labels.keys_of(keys)
-            records.ids(keys)
-            return [sighting_of(*found) for key in keys for found in detail_table.described(records.db, key)]
+            found = (
+                detail_table.described(records.db)
+                if keys is None
+                else records.described(labels.keys_of(keys))
+            )
+            return list(starmap(sighting_of, found))
 
     def items(self) -> list[Item]:
         """Every item's key, camera, time in POSIX seconds and stamp, oldest first."""
@@ -213,13 +214,15 @@ class Gallery:
 
     def thumbnail(self, key: str) -> bytes | None:
         """The encoded picture that was stored with a key, or its best crop; None if it has neither."""
-        with self._database.transaction() as db:
-            return item_table.thumbnail_of(db, key) or next(iter(detail_table.crops_of(db, key)), None)
+        with self.records() as records:
+            for one in records.stored([key]):
+                return one.thumbnail or next(iter(one.details.crops), None)
+        return None
 
     def crops(self, key: str) -> list[bytes]:
         """The JPEG crops of a key that came from video, the best first. `Embedder.embed` takes them."""
-        with self._database.transaction() as db:
-            return detail_table.crops_of(db, key)
+        with self.records() as records:
+            return [crop for one in records.stored([key]) for crop in one.details.crops]
 
     def info(self) -> GalleryInfo:
         """Its model, size, cameras and span of time."""

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from vreid_infer.retrieval.stamps import digest_in
+from vreid_infer.retrieval.storage.item_table import ids_of
 from vreid_infer.retrieval.storage.marks import EXPIRED, read_mark, write_mark
 from vreid_infer.retrieval.storage.records import Records
 from vreid_infer.retrieval.storage.settings import write_setting
@@ -53,18 +54,19 @@ def move_items(transaction: Transactions, old: PathLike, new: PathLike) -> int:
         keys = [old] if records.get(old) else []
         keys += records.keys_from(old + os.sep)
         keys += [key for mark in "#@" for key in records.keys_from(old + mark) if _is_of_file(key, old)]
+        keys = [key for _, key in sorted(zip(records.ids(keys), keys, strict=True))]  # as the file has them
         moves = [(key, new + key.removeprefix(old)) for key in keys]
-        for _, new_key in moves:
-            _require_free(records, new_key)
+        _require_free(records, [new_key for _, new_key in moves])
 
     moved = 0
     for start in range(0, len(moves), ITEMS_AT_ONCE):
+        part = dict(moves[start : start + ITEMS_AT_ONCE])
         with transaction(write=True) as records:
-            for key, new_key in moves[start : start + ITEMS_AT_ONCE]:
-                if item := records.get(key):  # another process may have come first
-                    _require_free(records, new_key)
-                    records.relabel(key, item._replace(key=new_key))
-                    moved += 1
+            # Another process may have come first.
+            new_keys = {key: part[key] for key in ids_of(records.db, list(part))}
+            _require_free(records, list(new_keys.values()))
+            records.rekey(new_keys)
+        moved += len(new_keys)
     return moved
 
 
@@ -73,6 +75,6 @@ def _is_of_file(key: str, path: str) -> bool:
     return bool(re.fullmatch(r"(@(\d{8}T\d{6}Z|earlier)(-\d+)?)?(#\d+)?", key.removeprefix(path)))
 
 
-def _require_free(records: Records, key: str) -> None:
-    if records.get(key):
+def _require_free(records: Records, keys: list[str]) -> None:
+    for key in ids_of(records.db, keys):
         raise InputError(f"expected a place without items, but {key!r} is stored. Remove one of the two.")

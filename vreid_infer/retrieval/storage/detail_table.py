@@ -38,7 +38,10 @@ def insert_details(db: Db, first_id: int, items: Sequence[Item], details: Sequen
             duration = None if end is None or item.time is None else end - item.time
             row = item_id, end, duration, name, frame, box and json.dumps(box), is_still
             db.execute("INSERT INTO sightings VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-        db.executemany("INSERT INTO crops VALUES (?, ?, ?)", ((item_id, *crop) for crop in enumerate(crops)))
+        if crops:
+            db.executemany(
+                "INSERT INTO crops VALUES (?, ?, ?)", ((item_id, *crop) for crop in enumerate(crops))
+            )
 
 
 def set_name(db: Db, item_id: int, name: str) -> None:
@@ -60,19 +63,32 @@ def names_at(db: Db, ids: Sequence[int]) -> dict[int, str]:
     return dict(db.execute(query, (json.dumps(ids),)))
 
 
-def described(db: Db, key: str | None = None) -> Iterator[tuple[Item, Details]]:
-    """Every item with its details but for the crops, oldest first; or only the one with this key."""
+def described(db: Db, ids: Sequence[int] | None = None) -> Iterator[tuple[Item, Details]]:
+    """Every item with its details but for the crops, or only those with these ids. The oldest is first."""
     query = f"SELECT key, camera, time, stamp, {_JOINED if is_current(db) else _WITHOUT}"
-    rows = db.execute(f"{query} ORDER BY id") if key is None else db.execute(f"{query} WHERE key = ?", (key,))
-    for *labels, end, name, frame, box, is_still in rows:
+    if ids is None:
+        rows = db.execute(f"{query} ORDER BY id")
+    else:
+        rows = db.execute(f"{query} WHERE id {IN_LIST} ORDER BY id", (json.dumps(ids),))
+    for key, camera, time, stamp, end, name, frame, box, is_still in rows:
         still = None if is_still is None else bool(is_still)
-        yield Item(*labels), Details(end, name, frame, box and _parsed_box(box), still)
+        yield Item(key, camera, time, stamp), Details(end, name, frame, box and _parsed_box(box), still)
 
 
-def crops_of(db: Db, key: str) -> list[bytes]:
-    """The encoded crops that are stored with a key, the best first."""
-    query = "SELECT jpeg FROM crops JOIN items USING (id) WHERE key = ? ORDER BY place"
-    return [jpeg for (jpeg,) in db.execute(query, (key,))] if is_current(db) else []
+def crops_at(db: Db, ids: Sequence[int]) -> dict[int, list[bytes]]:
+    """The encoded crops of each of these ids that has any, the best first."""
+    query = f"SELECT id, jpeg FROM crops WHERE id {IN_LIST} ORDER BY id, place"
+    crops: dict[int, list[bytes]] = {}
+    for item_id, jpeg in db.execute(query, (json.dumps(ids),)) if is_current(db) else ():
+        crops.setdefault(item_id, []).append(jpeg)
+    return crops
+
+
+def set_start(db: Db, item_id: int, old: float | None, new: float | None) -> None:
+    """Follow a change of an item's time. Its end moves as far, if it has one and both times are known."""
+    shift = 0 if old is None or new is None else new - old
+    query = "UPDATE sightings SET end = end + :shift, duration = end + :shift - :start WHERE id = :id"
+    db.execute(query, {"shift": shift, "start": new, "id": item_id})
 
 
 def ids_under_way(db: Db, moment: float, cameras: Sequence[int] | None) -> list[int]:

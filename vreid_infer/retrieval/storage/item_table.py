@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vreid_infer.retrieval.storage.schema import BY_CAMERA, BY_STAMP, Db, last_issued, stored_int
+from vreid_infer.retrieval.storage.schema import BY_CAMERA, Db, stored_int
 from vreid_infer.support.arrays import Indices, Vectors
 
 IN_LIST = "IN (SELECT value FROM json_each(?))"  # takes any number of ids as one parameter
+ATTACHED_TABLES = "thumbnails", "sightings", "crops"  # whose rows go by an item's id
 _LAST_CHARACTER = chr(0x10FFFF)  # after a prefix, it bounds the texts that start with it
 
 
@@ -50,8 +51,7 @@ def keys_from(db: Db, prefix: str, after: str, limit: int) -> list[str]:
 
 
 def items_stamped(db: Db, prefix: str, limit: int) -> list[Item]:
-    """Up to `limit` items whose stamps start with `prefix`. -1 sets no limit."""
-    db.execute(BY_STAMP)
+    """Up to `limit` items whose stamps start with `prefix`. -1 sets no limit. It needs `BY_STAMP`."""
     query = "SELECT key, camera, time, stamp FROM items WHERE stamp >= ? AND stamp < ? LIMIT ?"
     return list(map(Item._make, db.execute(query, (prefix, prefix + _LAST_CHARACTER, limit))))
 
@@ -72,10 +72,9 @@ def camera_ids(db: Db) -> dict[str, int]:
     return {name: stored_int(number) for name, number in db.execute("SELECT name, id FROM cameras")}
 
 
-def thumbnail_of(db: Db, key: str) -> bytes | None:
-    """The encoded picture that is stored with a key, if any."""
-    row = db.execute("SELECT jpeg FROM thumbnails JOIN items USING (id) WHERE key = ?", (key,)).fetchone()
-    return row[0] if row else None
+def thumbnails_at(db: Db, ids: Sequence[int]) -> dict[int, bytes]:
+    """The encoded picture of each of these ids that has one."""
+    return dict(db.execute(f"SELECT id, jpeg FROM thumbnails WHERE id {IN_LIST}", (json.dumps(ids),)))
 
 
 def labels_at(db: Db, ids: Indices) -> NDArray[np.object_]:
@@ -109,9 +108,10 @@ def number_cameras(db: Db, items: Sequence[Item]) -> list[int]:
     return [numbers.get(item.camera, 0) for item in items]
 
 
-def insert_items(db: Db, units: Vectors, items: Sequence[Item], thumbnails: Sequence[bytes | None]) -> int:
-    """Store N items with their (N, D) unit vectors under consecutive new ids, and return the first id."""
-    first_id = last_issued(db, "items") + 1
+def insert_items(
+    db: Db, first_id: int, units: Vectors, items: Sequence[Item], thumbnails: Sequence[bytes | None]
+) -> None:
+    """Store N items with their (N, D) unit vectors, under consecutive new ids."""
 
     def rows() -> Iterator[tuple[object, ...]]:
         for item_id, (item, unit) in enumerate(zip(items, units, strict=True), first_id):
@@ -119,16 +119,21 @@ def insert_items(db: Db, units: Vectors, items: Sequence[Item], thumbnails: Sequ
             yield item_id, *item, _checksum(item.key.encode(), vector), vector
 
     db.executemany("INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?)", rows())
-    pictured = ((item_id, jpeg) for item_id, jpeg in enumerate(thumbnails, first_id) if jpeg)
-    db.executemany("INSERT INTO thumbnails VALUES (?, ?)", pictured)
-    return first_id
+    if pictured := [(item_id, jpeg) for item_id, jpeg in enumerate(thumbnails, first_id) if jpeg]:
+        db.executemany("INSERT INTO thumbnails VALUES (?, ?)", pictured)
+
+
+def hand_over_attached(db: Db, ids: Sequence[int], first_id: int) -> None:
+    """Give what is stored with these items to the consecutive, unused ids from `first_id`."""
+    for table in ATTACHED_TABLES:
+        db.executemany(f"UPDATE {table} SET id = ? WHERE id = ?", enumerate(ids, first_id))
 
 
 def delete_items(db: Db, ids: Indices) -> set[str]:
     """Erase the items with these ids and all that is stored with them, and return their cameras."""
     listed = _as_list(ids)
     cameras = {camera for (camera,) in db.execute(f"SELECT camera FROM items WHERE id {IN_LIST}", listed)}
-    for table in "items", "thumbnails", "sightings", "crops":
+    for table in "items", *ATTACHED_TABLES:
         db.execute(f"DELETE FROM {table} WHERE id {IN_LIST}", listed)
     return cameras - {None}
 

@@ -5,7 +5,10 @@ Each item is stored twice: `items` has the float32 vector, from which a score is
 written once however many of its items change.
 """
 
-from collections.abc import Iterable, Sequence
+import sqlite3
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,9 +17,17 @@ from vreid_infer.retrieval.storage import block_table, detail_table, item_table
 from vreid_infer.retrieval.storage.detail_table import Details
 from vreid_infer.retrieval.storage.item_table import Item
 from vreid_infer.retrieval.storage.marks import EXPIRED, read_mark
-from vreid_infer.retrieval.storage.schema import Db
+from vreid_infer.retrieval.storage.schema import BY_STAMP, Db, last_issued
 from vreid_infer.retrieval.storage.settings import Settings, read_settings, write_setting
 from vreid_infer.support.arrays import Vectors
+
+
+class Stored(NamedTuple):
+    """All that is kept of an item, but for its vector."""
+
+    item: Item
+    details: Details
+    thumbnail: bytes | None
 
 
 class Records:
@@ -29,6 +40,7 @@ class Records:
         self._leaving: list[int] = []  # ids that are still in a block
         self._left_cameras: set[str] = set()
         self._given_names: set[str] = set()
+        self._has_stamp_index = False
 
     @property
     def settings(self) -> Settings:
@@ -45,6 +57,9 @@ class Records:
 
     def stamped(self, prefix: str, limit: int = -1) -> list[Item]:
         """The items whose stamps start with `prefix`; all, or up to `limit`. It needs a write transaction."""
+        if not self._has_stamp_index:
+            self.db.execute(BY_STAMP)
+            self._has_stamp_index = True
         return item_table.items_stamped(self.db, prefix, limit)
 
     def vector(self, key: str) -> Vectors:
@@ -69,15 +84,25 @@ class Records:
                 raise KeyError(f"{key!r} is not in the gallery")
         return [ids[key] for key in keys]
 
-    def details(self, key: str) -> Details:
-        """All else that is stored with a stored key, but for its thumbnail."""
-        ((_, details),) = detail_table.described(self.db, key)
-        return details._replace(crops=detail_table.crops_of(self.db, key))
+    def stored(self, keys: Sequence[str]) -> list[Stored]:
+        """What is kept under those of these keys that are stored, the oldest first."""
+        ids = sorted(item_table.ids_of(self.db, keys).values())
+        crops = detail_table.crops_at(self.db, ids)
+        thumbnails = item_table.thumbnails_at(self.db, ids)
+        found = []
+        for item_id, (item, details) in zip(ids, self._described(ids), strict=True):
+            whole = details._replace(crops=crops[item_id]) if item_id in crops else details
+            found.append(Stored(item, whole, thumbnails.get(item_id)))
+        return found
+
+    def described(self, keys: Sequence[str]) -> list[tuple[Item, Details]]:
+        """Each key's item and details, without its crops. Raises `KeyError` for one that is not stored."""
+        by_key = {found[0].key: found for found in self._described(sorted(set(self.ids(keys))))}
+        return [by_key[key] for key in keys]
 
     def is_expired(self, end: float) -> bool:
         """Whether what ended at this POSIX second is older than the gallery keeps."""
-        limit = self.settings.expired_before
-        return limit is not None and end < limit
+        return self._expired_before is not None and end < self._expired_before
 
     def expired_of(self, digest: str | None) -> int:
         """How many items have expired that came from the file with this digest."""
@@ -91,7 +116,9 @@ class Records:
         details: Sequence[Details] = (),
     ) -> None:
         """Store N items with new keys and (N, D) unit vectors, and N thumbnails and details or none."""
-        first_id = item_table.insert_items(self.db, units, items, thumbnails)
+        first_id = self._next_id
+        item_table.insert_items(self.db, first_id, units, items, thumbnails)
+        self._next_id += len(items)
         if details:
             detail_table.insert_details(self.db, first_id, items, details)
             self._given_names.update(one.name for one in details if one.name)
@@ -105,13 +132,14 @@ class Records:
         if stored and stored._replace(stamp=item.stamp) == item:  # no reader keeps stamps, so it can stay
             item_table.set_stamp(self.db, key, item.stamp)
             return
-        vector = self.vector(key)
-        picture = item_table.thumbnail_of(self.db, key)
-        details = self.details(key)
-        if stored and stored.time is not None and item.time is not None and details.end is not None:
-            details = details._replace(end=details.end + (item.time - stored.time))
-        self.remove([key])
-        self.add(vector[None], [item], [picture], [details])
+        new_id = self._next_id
+        self._store_anew([key], [item])
+        detail_table.set_start(self.db, new_id, stored.time if stored else None, item.time)
+
+    def rekey(self, new_keys: Mapping[str, str]) -> None:
+        """Give stored keys others, which must be free."""
+        keys = list(new_keys)
+        self._store_anew(keys, [item._replace(key=new_keys[item.key]) for item, _ in self.described(keys)])
 
     def rename(self, key: str, name: str) -> None:
         """Say which vehicle of a watch list a stored key is."""
@@ -138,6 +166,28 @@ class Records:
         if self._given_names:
             most = max(detail_table.count_named(self.db, name) for name in self._given_names)
             write_setting(self.db, "most_of_one_name", max(most, self.settings.most_of_one_name or 1))
+
+    @cached_property
+    def _next_id(self) -> int:
+        return last_issued(self.db, "items") + 1
+
+    @cached_property
+    def _expired_before(self) -> float | None:
+        return self.settings.expired_before
+
+    def _described(self, ids: list[int]) -> list[tuple[Item, Details]]:
+        found = list(detail_table.described(self.db, ids))
+        if len(found) != len(ids):
+            raise sqlite3.DatabaseError("an item is missing")
+        return found
+
+    def _store_anew(self, keys: Sequence[str], items: Sequence[Item]) -> None:
+        """Replace these keys' labels. They get new ids, since readers take an id's item for unchanging."""
+        ids = self.ids(keys)
+        units = self.vectors(keys)
+        item_table.hand_over_attached(self.db, ids, self._next_id)
+        self.remove_ids(ids)
+        self.add(units, items)
 
     def _write_blocks(self) -> None:
         if self._leaving:
