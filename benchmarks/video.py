@@ -51,7 +51,7 @@ def with_botsort(
 
     tracker, rows, vectors = BotSort(reid_model=embedder, frame_rate=25, **settings), [], {}
     with av.open(str(video)) as container:
-        container.streams.video[0].thread_type = "AUTO"
+        container.streams.video[0].codec_context.thread_type = "AUTO"
         for number, frame in enumerate(container.decode(video=0), 1):
             pixels = frame.to_ndarray(format="bgr24")
             found = detector(pixels, min_score=0.1)

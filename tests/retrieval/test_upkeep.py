@@ -141,6 +141,19 @@ def test_moving_keeps_all_but_the_paths(mixed, vreid):
     assert "4 unchanged" in vreid("index", "b/crops", "-o", "g").out
 
 
+def test_moving_keeps_the_order_of_the_items_and_what_each_has(monkeypatch):
+    monkeypatch.setattr(upkeep, "ITEMS_AT_ONCE", 3)
+    gallery, names = Gallery(), list("hcafbged")
+    vectors = np.random.default_rng(0).normal(size=(8, 16))
+    pictures = [name.encode() for name in names]
+    gallery.add(vectors, [f"/a/{name}" for name in names], times=0, ends=range(8), thumbnails=pictures)
+    assert gallery.move("/a", "/b") == 8
+    keys = [f"/b/{name}" for name in names]
+    assert [(one.key, one.end) for one in gallery.sightings()] == list(zip(keys, range(8), strict=True))
+    assert list(map(gallery.thumbnail, keys)) == pictures
+    assert [best for (best,) in gallery.search(vectors, 1).keys] == keys
+
+
 def test_an_export_holds_every_vector_label_and_picture(mixed, vreid):
     vreid("gallery", "export", "g", "-o", "out")
     with open("out/sightings.csv", encoding="utf-8-sig") as file:

@@ -37,7 +37,7 @@ class IndexCounts:
     notes: list[str] = field(default_factory=list)
 
     def tally(self, outcomes: Iterable[str]) -> None:
-        """Count one for each name of a field."""
+        """For this library's own use: count one for each name of a field."""
         for outcome in outcomes:
             setattr(self, outcome, getattr(self, outcome) + 1)
 

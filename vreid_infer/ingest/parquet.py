@@ -141,7 +141,8 @@ def _open(source: Path) -> tuple[Any, list[str]]:
 def index_parquet(gallery: Gallery, table: Any, camera: str | None = None) -> IndexCounts:
     """Store the rows of `open_parquet`'s data set, under `camera` if one is given. Newer items stay."""
     update = PictureUpdate(set(table.to_table(["key"])["key"].to_pylist()))
-    for batch in table.to_batches(batch_size=ROWS_AT_ONCE, batch_readahead=1, fragment_readahead=1):
+    # File by file, since a scan of the whole set reads on however slowly its batches are taken.
+    for batch in (one for file in table.get_fragments() for one in file.to_batches(batch_size=ROWS_AT_ONCE)):
         labels = [name for name in batch.column_names if name != "vector"]
         pictures = {}  # by row
         for number, row in enumerate(batch.select(labels).to_pylist()):

@@ -51,7 +51,7 @@ class Calibration:
 
     @classmethod
     def from_fields(cls, stored: dict[str, Any]) -> "Calibration":
-        """Build one from the JSON object that a model record or a gallery stores."""
+        """For this library's own use: build one from the JSON object that a model record or a gallery stores."""
         return cls(
             stored["false_match_rate"], tuple(stored["shares"]), tuple(stored["scores"]), stored["tail"]
         )

@@ -127,12 +127,12 @@ class ModelInfo:
 
     @property
     def convertible(self) -> bool:
-        """Whether exports can start from this file. Any other is only built or put in a host's folder."""
+        """For this library's own use: whether exports can start from this file. Any other is only built or put in a host's folder."""
         return self.target == "onnxruntime" and self.precision != "int8" and not self.retinex_in_graph
 
     @property
     def is_cpu_int8(self) -> bool:
-        """Whether it is quantised for ONNX Runtime's CPU kernels, in a form that no GPU runs fast."""
+        """For this library's own use: whether it is quantised for ONNX Runtime's CPU kernels, in a form that no GPU runs fast."""
         return self.precision == "int8" and self.target != "tensorrt"
 
     @property
@@ -142,16 +142,16 @@ class ModelInfo:
 
     @property
     def host_retinex(self) -> Retinex | None:
-        """The Retinex that preprocessing must apply: none if the graph applies it."""
+        """For this library's own use: the Retinex that preprocessing must apply: none if the graph applies it."""
         return None if self.retinex_in_graph else self.retinex
 
     def to_metadata(self) -> dict[str, str]:
-        """This record as the one entry to store in a model file's metadata."""
+        """For this library's own use: this record as the one entry to store in a model file's metadata."""
         return {METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})}
 
     @classmethod
     def from_metadata(cls, metadata: dict[str, str] | None, source: object) -> "ModelInfo":
-        """Read the record from a model file's metadata. Errors name the file as `source`."""
+        """For this library's own use: read the record from a model file's metadata. Errors name the file as `source`."""
         if not metadata or METADATA_KEY not in metadata:
             raise InputError(
                 f"{source}: has no vreid-infer model record, so its preprocessing is unknown. "

@@ -63,7 +63,7 @@ def move_items(transaction: Transactions, old: PathLike, new: PathLike) -> int:
         part = dict(moves[start : start + ITEMS_AT_ONCE])
         with transaction(write=True) as records:
             # Another process may have come first.
-            new_keys = {key: part[key] for key in ids_of(records.db, list(part))}
+            new_keys = {item_id: part[key] for key, item_id in ids_of(records.db, list(part)).items()}
             _require_free(records, list(new_keys.values()))
             records.rekey(new_keys)
         moved += len(new_keys)

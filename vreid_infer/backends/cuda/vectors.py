@@ -31,7 +31,7 @@ class GpuVectors:
 
     @classmethod
     def upload(cls, vectors: Vectors, gpu: int) -> "GpuVectors":
-        """A copy of (N, D) vectors that are on the host."""
+        """For this library's own use: a copy of (N, D) vectors that are on the host."""
         device = driver.get_device(gpu)
         with device.current():
             lease = Lease(device, vectors.nbytes, driver.LEGACY_STREAM)
@@ -42,7 +42,7 @@ class GpuVectors:
 
     @classmethod
     def join(cls, parts: Sequence["GpuVectors"]) -> "GpuVectors":
-        """The rows of one or more parts on the same GPU, in order. The host waits for none."""
+        """For this library's own use: the rows of one or more parts on the same GPU, in order. The host waits for none."""
         if len(parts) == 1:
             return parts[0]
         device, dim = parts[0]._lease.device, parts[0].shape[1]
@@ -59,7 +59,7 @@ class GpuVectors:
         return joined
 
     def split(self, counts: Iterable[int]) -> list["GpuVectors"]:
-        """Views of consecutive rows, so many in each."""
+        """For this library's own use: views of consecutive rows, so many in each."""
         views = []
         offset = self._address - self._lease.address
         for count in counts:

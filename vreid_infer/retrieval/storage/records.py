@@ -133,13 +133,14 @@ class Records:
             item_table.set_stamp(self.db, key, item.stamp)
             return
         new_id = self._next_id
-        self._store_anew([key], [item])
+        self._store_anew(self.ids([key]), [item])
         detail_table.set_start(self.db, new_id, stored.time if stored else None, item.time)
 
-    def rekey(self, new_keys: Mapping[str, str]) -> None:
-        """Give stored keys others, which must be free."""
-        keys = list(new_keys)
-        self._store_anew(keys, [item._replace(key=new_keys[item.key]) for item, _ in self.described(keys)])
+    def rekey(self, new_keys: Mapping[int, str]) -> None:
+        """Give the items with these ids other keys, which must be free."""
+        ids = sorted(new_keys)
+        found = zip(ids, self._described(ids), strict=True)
+        self._store_anew(ids, [item._replace(key=new_keys[item_id]) for item_id, (item, _) in found])
 
     def rename(self, key: str, name: str) -> None:
         """Say which vehicle of a watch list a stored key is."""
@@ -181,10 +182,9 @@ class Records:
             raise sqlite3.DatabaseError("an item is missing")
         return found
 
-    def _store_anew(self, keys: Sequence[str], items: Sequence[Item]) -> None:
-        """Replace these keys' labels. They get new ids, since readers take an id's item for unchanging."""
-        ids = self.ids(keys)
-        units = self.vectors(keys)
+    def _store_anew(self, ids: list[int], items: Sequence[Item]) -> None:
+        """Replace the labels of ascending ids. They get new ones, since readers keep an id's item."""
+        units = item_table.vectors_at(self.db, np.array(ids, np.int64), self.settings.dim or 0)
         item_table.hand_over_attached(self.db, ids, self._next_id)
         self.remove_ids(ids)
         self.add(units, items)
