@@ -1,11 +1,15 @@
-"""Runs the commands and code of the README and the docs, among stand-ins for the files that they name.
+"""Runs the commands and code of each page in order, each twice in a row and as printed.
 
-Long commands get flags that shrink them. The recipes only show their help.
-Those that need a GPU, or a download that is not allowed, are only parsed.
-Those that set up a Jetson are not run.
+The README and the guides start in an empty folder. The other pages start with the samples, and with stand-ins
+for the data sets and models that only a user can bring.
+
+These are not run as printed:
+- What needs a GPU, or a download that is not allowed, is only parsed, and what sets up a Jetson is left out.
+- What takes hours gets flags that shrink it. Of those, the benchmarks run once, and the recipes show their help.
 """
 
 import csv
+import inspect
 import json
 import os
 import re
@@ -14,34 +18,33 @@ import shutil
 import subprocess
 import sys
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
-import numpy as np
 import pytest
 import torch
 
+import vreid_infer
 from tests.export.importers.test_foreign_onnx import foreign
-from tests.helpers import (
-    TINY_FLAGS,
-    fastreid_tensors,
-    film,
-    street,
-    street_detector,
-    tiny_checkpoint,
-    write_tracks,
-)
-from vreid_infer import Embedder, Gallery
-from vreid_infer.cli.entry import build_parser, main
+from tests.helpers import TINY_FLAGS, fastreid_tensors, film
+from vreid_infer.bench.results import Report, Result
+from vreid_infer.bench.sweep import bench
+from vreid_infer.bulk import embed_on_ray
+from vreid_infer.cli.entry import COMMANDS, build_parser
 from vreid_infer.datasets.manifest import read_manifest
+from vreid_infer.export.adapting import Adaptation, adapt
 from vreid_infer.export.convert import export
+from vreid_infer.export.parity import Parity
 from vreid_infer.reports.drawing import draw_vehicle
+from vreid_infer.reports.samples import write_samples
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+GUIDES = [ROOT / "README.md", *sorted(ROOT.glob("docs/guides/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 FENCED, INLINE = r"(?s)```(\w*)\n(.*?)```", r"`((?:vreid|python|pip|torchrun) [^`]+)`"
 NEEDS_GPU = r"\.engine|--backend tensorrt|build-plugin|benchmarks\.gpu"
-SHRINKING = {"train": [*TINY_FLAGS, "--max-steps", "2"], "bench": ["--seconds", "0.1", "--threads", "2"]}
+TAKES_HOURS = r"train (VeRi|TWOCAM)|^torchrun"
 ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(ROOT)}
 
 
@@ -49,82 +52,71 @@ def blocks(language):
     return [code for page in PAGES for kind, code in re.findall(FENCED, page.read_text()) if kind == language]
 
 
-def inline_commands():
-    prose = " ".join(re.sub(FENCED, "", page.read_text()) for page in PAGES)
-    return sorted({" ".join(found.split()) for found in re.findall(INLINE, prose)})
+def examples(page):
+    """The language and the text of each block, and of each command in a sentence."""
+    for language, code, inline in re.findall(f"{FENCED}|{INLINE}", page.read_text()):
+        if inline:
+            yield "sentence", " ".join(inline.split())
+        elif language in ("sh", "python"):
+            yield language, code
 
 
-def brief(code):
-    return re.sub(r"\W+", "-", code)[:70]
+def is_measurement(code):
+    return code.startswith("python -m benchmarks TWOCAM")
 
 
-@pytest.fixture(scope="module")
-def prepared(tmp_path_factory):
-    root = tmp_path_factory.mktemp("docs")
-    (root / "DATA").mkdir()
-    for vehicle in range(24):
+@pytest.fixture(scope="session")
+def samples(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("docs") / "samples"
+    write_samples(folder)
+    return folder
+
+
+def write_stand_ins(text):
+    """Small files, for those that this text names."""
+    for vehicle in range(24) if "VeRi" in text or "TWOCAM" in text else ():
         for camera, heading in enumerate((20, 35, 50, 65)):
             side = "train" if vehicle < 4 else "test" if camera else "query"
             for name in (
-                f"DATA/{vehicle}/{heading}.jpg",
+                f"TWOCAM/{vehicle}/{heading}.jpg",
                 f"VeRi/image_{side}/{vehicle:04}_c{camera:03}_0_0.jpg",
             ):
-                (root / name).parent.mkdir(parents=True, exist_ok=True)
-                cv2.imwrite(str(root / name), draw_vehicle(vehicle, heading))
-    for name in "TWOCAM", "crops", "north":
-        shutil.copytree(root / "DATA", root / name)
-    for name, source in {"query": "1/20", "car": "1/20", "a": "1/35", "b": "2/35"}.items():
-        shutil.copy(root / "DATA" / f"{source}.jpg", root / f"{name}.jpg")
-    write_tracks(root / "tracks", range(100))
-    for name in "north", "south":
-        film(root / name, (1, 2))
-        (root / f"{name}.avi").rename(root / f"{name}.mp4")
-    street_detector(root / "yolox.onnx")
-    export(tiny_checkpoint(root / "runs/mine/model.safetensors"), root / "mine.onnx")
-    foreign(root / "osnet_ain_x1_0_vehicle_reid.onnx")
-    torch.save({"model": fastreid_tensors(quiet=True)}, root / "veri_sbs_R50-ibn.pth")
-    assert not main(["index", str(root / "north"), "-o", str(root / "cars.gallery")])
-    cv2.imwrite(str(root / "street.png"), street({1: 10, 2: 250})[0])
-    with Gallery(root / "traffic.gallery", Embedder().info) as gallery:
-        keys, starts = [f"/old/north.mp4#{n}" for n in range(60)], 1_777_700_000 + 100 * np.arange(60)
-        vectors = np.random.default_rng(0).normal(size=(60, 512))
-        gallery.add(vectors, keys, ["north", "south"] * 30, starts, starts + 5)
-    return root
+                Path(name).parent.mkdir(parents=True, exist_ok=True)
+                cv2.imwrite(name, draw_vehicle(vehicle, heading))
+    if "traffic.mp4" in text:
+        film("traffic", (1, 2))
+        os.rename("traffic.avi", "traffic.mp4")
+    if "veri_sbs_R50-ibn.pth" in text:
+        torch.save({"model": fastreid_tensors(quiet=True)}, "veri_sbs_R50-ibn.pth")
+        foreign(Path("osnet_ain_x1_0_vehicle_reid.onnx"))
 
 
-@pytest.fixture
-def folder(prepared, tmp_path, monkeypatch):
-    shutil.copytree(prepared, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.pth"))
-    (tmp_path / "veri_sbs_R50-ibn.pth").symlink_to(prepared / "veri_sbs_R50-ibn.pth")
-    monkeypatch.chdir(tmp_path)
+def run_python(code):
+    optional = {"boxmot", "supervision", "qdrant_client"} & set(re.findall(r"\w+", code))
+    if "VREID_DATA" in os.environ or all(map(find_spec, optional)):  # CI has them all
+        exec(code, {"__name__": "__main__"})
 
 
-def run(line, vreid):
-    program, *words = shlex.split(line.partition(" # ")[0])
+def run_command(line, vreid):
+    line = line.partition(" # ")[0]
+    program, *words = shlex.split(line.replace("$PWD", os.getcwd()))
     if program in ("sudo", "scp", "source", "python3"):  # these set a Jetson up
         return None
     if program in ("pip", "pytest"):
         return check_install(line)
-    is_name_alone = len(words) == 1 + (words[0] == "gallery" and len(words) > 1)
-    if program == "vreid" and is_name_alone and words[0] not in ("demo", "doctor", "bench"):
-        words.append("--help")  # a command's name in a sentence
-    if program == "python" and words[1].startswith("recipes."):  # they need hours, and their own data
+    if program in ("rm", "mkdir"):
+        return subprocess.run([program, *words], check=True)
+    if program == "python" and words[1].startswith("recipes."):
         words.append("--help")
     lacks_trunk = "large" in words and not os.environ.get("VREID_DOWNLOAD")
     if (re.search(NEEDS_GPU, line) or lacks_trunk) and "--help" not in words:
         return program != "vreid" or build_parser().parse_args(words)
-    if "--out" in words:
-        shutil.rmtree(words[words.index("--out") + 1], ignore_errors=True)
-        Path("mine.onnx").unlink(missing_ok=True)  # the stand-in for that run's export
-    words += [flag for name, flags in SHRINKING.items() if name in words for flag in flags]
-    words += ["--size", "64"] * ("fastreid" in words and "import" in words)
+    if re.search(TAKES_HOURS, line):
+        words += [*TINY_FLAGS, "--max-steps", "2"]
     if program == "vreid" and "--ray" not in words:
         return vreid(*words)
-    if "benchmarks" in words:  # the peers' sources are not part of the project
-        line = re.sub(r" --(torchreid|fastreid|tracks|clips) \S+", "", shlex.join(words)).replace(
-            "traffic.mp4", "north.mp4"
-        )
-        words = [*shlex.split(line), "--quick"]
+    if is_measurement(line):  # the peers' sources are not part of the project
+        words = [*shlex.split(re.sub(r" --(torchreid|fastreid|tracks|clips) \S+", "", line))[1:], "--quick"]
     module = {"vreid": ["-m", "vreid_infer"], "torchrun": ["-m", "torch.distributed.run"], "python": []}[
         program
     ]
@@ -141,29 +133,94 @@ def check_install(line):
         assert extra in ("dev", *",".join(brought).split(","))
 
 
-@pytest.mark.parametrize("script", [*blocks("sh"), *inline_commands()], ids=brief)
-def test_commands(script, folder, vreid):
-    for line in re.split(r"\n| && ", script.strip()):
-        run(line, vreid)
+def is_only_a_name(command):
+    """Whether a sentence speaks of a command that needs arguments, or that other tests run without any."""
+    return bool(re.fullmatch(r"vreid (gallery \w+|(?!samples)[a-z][\w-]+)", command))
 
 
-@pytest.mark.parametrize("code", blocks("python"), ids=brief)
-def test_python(code, folder):
-    for package in {"boxmot", "supervision", "qdrant_client"} & set(re.findall(r"\w+", code)):
-        pytest.importorskip(package)
-    if '"large"' in code and not os.environ.get("VREID_DOWNLOAD"):
-        pytest.skip("set VREID_DOWNLOAD=1 to fetch the trunk of large")
-    os.remove("cars.gallery")
-    frame, boxes = street({1: 10, 2: 200})
-    exec(code, {"frame": frame, "boxes": boxes})
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_example_runs_twice(page, request, vreid):
+    found = [(language, code) for language, code in examples(page) if not is_measurement(code)]
+    if page not in GUIDES and any("samples" in code for _, code in found):
+        shutil.copytree(request.getfixturevalue("samples"), "samples")
+    if page not in GUIDES:
+        write_stand_ins(" ".join(code for _, code in found))
+    for language, code in found:
+        if language == "sentence" and is_only_a_name(code):
+            vreid(*code.split()[1:], "--help")
+            continue
+        for _ in range(1 if "recipes." in code else 2):
+            if language == "python":
+                run_python(code)
+            else:
+                for line in re.split(r"\n| && ", code.strip()):
+                    run_command(line, vreid)
 
 
-def test_the_json_and_csv_examples(folder, vreid):
+@pytest.mark.parametrize(
+    "line",
+    [
+        line
+        for page in PAGES
+        for _, code in examples(page)
+        if is_measurement(code)
+        for line in code.splitlines()
+    ],
+    ids=lambda line: line.split()[4],
+)
+def test_each_measurement_runs(line, vreid):
+    write_stand_ins(line)
+    run_command(line, vreid)
+
+
+def public_parts(thing):
+    """The names of its arguments, fields and members, and of their arguments."""
+    if inspect.isclass(thing) and issubclass(thing, Exception):
+        return
+    if thing is not vreid_infer.GpuVectors:  # which only the library makes
+        yield from inspect.signature(thing).parameters
+    for name in vars(thing) if inspect.isclass(thing) else ():
+        member = getattr(thing, name, None)
+        is_public = not name.startswith("_") or name == "__call__"
+        if is_public and "library's own use" not in (member.__doc__ or ""):
+            yield from [name] * (name != "__call__")
+            yield from inspect.signature(member).parameters if inspect.isroutine(member) else ()
+
+
+@pytest.mark.parametrize(
+    "thing",
+    [
+        *(getattr(vreid_infer, name) for name in vreid_infer.__all__ if name != "__version__"),
+        *(export, Parity, adapt, Adaptation, bench, Report, Result, embed_on_ray),
+    ],
+    ids=lambda thing: thing.__name__,
+)
+def test_the_reference_has_every_public_name(thing):
+    section = re.search(rf"(?s)\n### {thing.__name__}\n(.*?)\n##", (ROOT / "docs/api.md").read_text())[1]
+    shown = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", re.sub(FENCED, "", section)))))
+    assert set(public_parts(thing)) - {"self"} <= shown
+
+
+def test_the_reference_has_every_command():
+    assert set(re.findall(r"(?m)^\| `vreid (\S+)` \|", (ROOT / "docs/command-line.md").read_text())) == set(
+        COMMANDS
+    )
+
+
+def test_the_samples_replace_nothing(vreid):
+    os.mkdir("samples")
+    Path("samples/README.txt").write_text("mine")
+    assert "samples exists" in vreid("samples", status=1).err
+    assert os.listdir("samples") == ["README.txt"] and Path("samples/README.txt").read_text() == "mine"
+
+
+def test_the_json_and_csv_examples(vreid, vehicles):
+    vreid("index", vehicles, "--camera", "north", "-o", "cars.gallery")
     ((vehicle,), (shown,)), (table,) = map(json.loads, blocks("json")), blocks("csv")
-    found = json.loads(vreid("vehicles", "traffic.gallery", "--json").out)[0]
+    found = json.loads(vreid("vehicles", "cars.gallery", "--json").out)[0]
     assert found.keys() == vehicle.keys()
     assert all(found[part][0].keys() == vehicle[part][0].keys() for part in ("visits", "sightings"))
-    (real,) = json.loads(vreid("search", "a.jpg", "--gallery", "cars.gallery", "--json").out)
+    (real,) = json.loads(vreid("search", vehicles / "001/20.jpg", "--gallery", "cars.gallery", "--json").out)
     assert (real.keys(), real["matches"][0].keys()) == (shown.keys(), shown["matches"][0].keys())
     Path("list.csv").write_text(table)
     assert [s.vehicle for s in read_manifest(Path("list.csv")).samples()] == [

@@ -77,7 +77,7 @@ def test_the_architecture_page_lists_the_tree_in_the_order_of_the_layers():
 
 
 @pytest.mark.parametrize(
-    "page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda page: page.name
+    "page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]), ids=lambda page: page.name
 )
 def test_the_source_files_that_the_docs_name_exist(page):
     files = [

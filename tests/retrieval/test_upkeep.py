@@ -132,7 +132,9 @@ def test_moving_keeps_all_but_the_paths(mixed, vreid):
     os.mkdir("c")
     assert "is stored" in vreid("gallery", "move", "g", "a", "c", status=1).err and everything("g") == before
     assert vreid("gallery", "move", "g", "a/", "b").out == "moved 6 items\n"
-    assert "no item is from a" in vreid("gallery", "move", "g", "a", "b", status=1).err
+    assert vreid("gallery", "move", "g", "a", "b").out == "moved 0 items\n"
+    os.mkdir("d")
+    assert "no item is from a" in vreid("gallery", "move", "g", "a", "d", status=1).err
     (moved, crops), (old, old_crops) = (
         everything("g")[os.path.abspath("b/north.avi#2")],
         before[os.path.abspath("a/north.avi#2")],

@@ -12,6 +12,7 @@ from vreid_infer.cli.options import add_model_options, existing_gallery, moment,
 from vreid_infer.cli.printing import progress_bar, tell
 from vreid_infer.retrieval.gallery import Gallery
 from vreid_infer.retrieval.labels import seconds_of
+from vreid_infer.retrieval.upkeep import keys_of_place
 from vreid_infer.support.errors import InputError, RunError
 from vreid_infer.support.text import printable
 from vreid_infer.support.times import format_time
@@ -88,7 +89,10 @@ def _move(gallery: Gallery, args: Namespace) -> None:
     """Follow indexed files that have moved, without reading them."""
     if not args.new.exists():
         raise FileNotFoundError(f"{args.new}: no such file or folder. Move the files first.")
-    if not (count := gallery.move(args.old, args.new)):
+    count = gallery.move(args.old, args.new)
+    with gallery.records() as records:
+        has_arrived = keys_of_place(records, args.new)  # perhaps in an earlier run
+    if not has_arrived:
         example = f", such as {items[0].key}" if (items := gallery.items()) else ""
         raise InputError(f"no item is from {args.old}. Give the start of the stored paths{example}.")
     print(f"moved {count} items")

@@ -175,7 +175,10 @@ class Dataset:
         return average(results)
 
     def cameras(self) -> tuple[list[int], list[int]]:
-        """For this library's own use: a camera number for each query and each gallery image. Without a camera, each file is its own."""
+        """A camera number for each query and each gallery image. Without a camera, each file is its own.
+
+        For this library's own use.
+        """
         has_cameras = self._has_cameras()
         numbers: dict[object, int] = {}
 
@@ -186,7 +189,10 @@ class Dataset:
         return list(map(number_of, self.query)), list(map(number_of, self.gallery))
 
     def drawn(self, seed: int) -> NDArray[np.bool_]:
-        """For this library's own use: a mask over `query` of the images that make up the gallery of one draw: one for each vehicle."""
+        """A mask over `query` of the images that make up the gallery of one draw: one for each vehicle.
+
+        For this library's own use.
+        """
         order = np.random.default_rng(seed).permutation(len(self.query))
         _, firsts = np.unique([self.query[n].vehicle for n in order.tolist()], return_index=True)
         return np.isin(np.arange(len(order)), order[firsts])

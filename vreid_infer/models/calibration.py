@@ -51,7 +51,10 @@ class Calibration:
 
     @classmethod
     def from_fields(cls, stored: dict[str, Any]) -> "Calibration":
-        """For this library's own use: build one from the JSON object that a model record or a gallery stores."""
+        """Build one from the JSON object that a model record or a gallery stores.
+
+        For this library's own use.
+        """
         return cls(
             stored["false_match_rate"], tuple(stored["shares"]), tuple(stored["scores"]), stored["tail"]
         )

@@ -127,12 +127,18 @@ class ModelInfo:
 
     @property
     def convertible(self) -> bool:
-        """For this library's own use: whether exports can start from this file. Any other is only built or put in a host's folder."""
+        """Whether exports can start from this file. Any other is only built or put in a host's folder.
+
+        For this library's own use.
+        """
         return self.target == "onnxruntime" and self.precision != "int8" and not self.retinex_in_graph
 
     @property
     def is_cpu_int8(self) -> bool:
-        """For this library's own use: whether it is quantised for ONNX Runtime's CPU kernels, in a form that no GPU runs fast."""
+        """Whether it is quantised for ONNX Runtime's CPU kernels, in a form that no GPU runs fast.
+
+        For this library's own use.
+        """
         return self.precision == "int8" and self.target != "tensorrt"
 
     @property
@@ -142,7 +148,10 @@ class ModelInfo:
 
     @property
     def host_retinex(self) -> Retinex | None:
-        """For this library's own use: the Retinex that preprocessing must apply: none if the graph applies it."""
+        """The Retinex that preprocessing must apply: none if the graph applies it.
+
+        For this library's own use.
+        """
         return None if self.retinex_in_graph else self.retinex
 
     def to_metadata(self) -> dict[str, str]:
@@ -151,7 +160,10 @@ class ModelInfo:
 
     @classmethod
     def from_metadata(cls, metadata: dict[str, str] | None, source: object) -> "ModelInfo":
-        """For this library's own use: read the record from a model file's metadata. Errors name the file as `source`."""
+        """Read the record from a model file's metadata. Errors name the file as `source`.
+
+        For this library's own use.
+        """
         if not metadata or METADATA_KEY not in metadata:
             raise InputError(
                 f"{source}: has no vreid-infer model record, so its preprocessing is unknown. "

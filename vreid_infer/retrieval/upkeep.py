@@ -47,13 +47,11 @@ def expire_items(transaction: Transactions, before: float) -> int:
 
 def move_items(transaction: Transactions, old: PathLike, new: PathLike) -> int:
     """Give the items of a file, or of the files below a folder, the keys of its new place. Counts them."""
-    old, new = (os.path.abspath(path).rstrip(os.sep) for path in (old, new))
+    old, new = _as_key(old), _as_key(new)
     if old == new:
         return 0
     with transaction() as records:
-        keys = [old] if records.get(old) else []
-        keys += records.keys_from(old + os.sep)
-        keys += [key for mark in "#@" for key in records.keys_from(old + mark) if _is_of_file(key, old)]
+        keys = keys_of_place(records, old)
         keys = [key for _, key in sorted(zip(records.ids(keys), keys, strict=True))]  # as the file has them
         moves = [(key, new + key.removeprefix(old)) for key in keys]
         _require_free(records, [new_key for _, new_key in moves])
@@ -68,6 +66,18 @@ def move_items(transaction: Transactions, old: PathLike, new: PathLike) -> int:
             records.rekey(new_keys)
         moved += len(new_keys)
     return moved
+
+
+def keys_of_place(records: Records, place: PathLike) -> list[str]:
+    """The keys of the items from a file, or from the files below a folder."""
+    path = _as_key(place)
+    keys = [path] if records.get(path) else []
+    keys += records.keys_from(path + os.sep)
+    return keys + [key for mark in "#@" for key in records.keys_from(path + mark) if _is_of_file(key, path)]
+
+
+def _as_key(path: PathLike) -> str:
+    return os.path.abspath(path).rstrip(os.sep)
 
 
 def _is_of_file(key: str, path: str) -> bool:

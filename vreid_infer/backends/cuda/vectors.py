@@ -42,7 +42,10 @@ class GpuVectors:
 
     @classmethod
     def join(cls, parts: Sequence["GpuVectors"]) -> "GpuVectors":
-        """For this library's own use: the rows of one or more parts on the same GPU, in order. The host waits for none."""
+        """The rows of one or more parts on the same GPU, in order. The host waits for none.
+
+        For this library's own use.
+        """
         if len(parts) == 1:
             return parts[0]
         device, dim = parts[0]._lease.device, parts[0].shape[1]
