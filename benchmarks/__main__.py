@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from multiprocessing import get_context
+from multiprocessing import get_context, set_forkserver_preload
 from pathlib import Path
 
 from benchmarks.options import Options
@@ -68,6 +68,9 @@ def main() -> None:
     if unknown := set(args.names) - {*WITH_PEERS, *OTHERS}:
         parser.error(f"there is no benchmark {unknown.pop()}")
     print(describe_machine())
+    # A quick run measures nothing, so its processes may share one import of PyTorch.
+    processes = get_context("forkserver" if args.quick and not args.avx2 else "spawn")
+    set_forkserver_preload(["vreid_infer.train.loop"])
     for name in args.names or WITH_PEERS:
         print(f"\n## {name}", flush=True)
         with tempfile.TemporaryDirectory() as scratch:
@@ -85,7 +88,7 @@ def main() -> None:
             )
             if args.avx2:
                 hold_to_avx2(Path(scratch))
-            process = get_context("spawn").Process(target=options.run, args=(name,))
+            process = processes.Process(target=options.run, args=(name,))
             process.start()
             process.join()
         failed += [name] * bool(process.exitcode)

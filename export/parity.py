@@ -44,7 +44,7 @@ class Parity:
 
     @classmethod
     def of(cls, cosines: Vectors) -> "Parity":
-        """Summarise a (batch sizes, crops) array of cosines."""
+        """For this library's own use: summarise a (batch sizes, crops) array of cosines."""
         return cls(float(cosines.mean(1).min()), float(cosines.min()), cosines.shape[1])
 
     def meets(self, required: float) -> bool:

@@ -9,16 +9,25 @@ import torch
 from tests import stand_ins
 from tests.helpers import tiny_checkpoint
 from vreid_infer import Embedder
+from vreid_infer.backends import onnx_file
 from vreid_infer.backends.cuda import driver
 from vreid_infer.cli.entry import main
 from vreid_infer.export.convert import export
 from vreid_infer.reports.drawing import draw_vehicle
 
 
+class OptionsWithoutSpinning(onnx_file.ort.SessionOptions):
+    def __init__(self):
+        super().__init__()
+        self.add_session_config_entry("session.intra_op.allow_spinning", "0")
+
+
 def pytest_configure(config):
-    """Test processes share the cores, on which OpenMP's and OpenBLAS's idle threads would spin."""
+    """Test processes share the cores, on which these libraries' idle threads would spin."""
     if config.getoption("numprocesses", None):
         os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    if hasattr(config, "workerinput"):
+        onnx_file.ort.SessionOptions = OptionsWithoutSpinning
 
 
 @pytest.fixture(scope="session")
@@ -66,6 +75,8 @@ def seeded():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not driver.gpu_count():
         pytest.skip("needs an NVIDIA GPU")
+    if item.get_closest_marker("lengthy") and not os.environ.get("VREID_LENGTHY"):
+        pytest.skip("set VREID_LENGTHY=1 to run it")
 
 
 @pytest.fixture(scope="session")

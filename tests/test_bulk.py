@@ -59,6 +59,7 @@ def test_parquet_loads_into_a_gallery(vreid, vehicles, embedder, checkpoint, tmp
         ]
 
 
+@pytest.mark.lengthy
 def test_ray_equals_one_process_though_a_worker_is_killed(vreid, vehicles, tmp_path):
     pytest.importorskip("ray")
     on_loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}

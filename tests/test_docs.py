@@ -5,7 +5,7 @@ for the data sets and models that only a user can bring.
 
 These are not run as printed:
 - What needs a GPU, or a download that is not allowed, is only parsed, and what sets up a Jetson is left out.
-- What takes hours gets flags that shrink it. Of those, the benchmarks run once, and the recipes show their help.
+- What takes hours runs once, with flags that shrink it. The recipes only show their help.
 """
 
 import csv
@@ -18,7 +18,6 @@ import shutil
 import subprocess
 import sys
 from importlib import metadata
-from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
@@ -44,7 +43,8 @@ GUIDES = [ROOT / "README.md", *sorted(ROOT.glob("docs/guides/*.md"))]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 FENCED, INLINE = r"(?s)```(\w*)\n(.*?)```", r"`((?:vreid|python|pip|torchrun) [^`]+)`"
 NEEDS_GPU = r"\.engine|--backend tensorrt|build-plugin|benchmarks\.gpu"
-TAKES_HOURS = r"train (VeRi|TWOCAM)|^torchrun"
+TAKES_HOURS = r"train (VeRi|TWOCAM)"
+LENGTHY = r"vreid (train|export|import|bench) \w"
 ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(ROOT)}
 
 
@@ -92,9 +92,9 @@ def write_stand_ins(text):
 
 
 def run_python(code):
-    optional = {"boxmot", "supervision", "qdrant_client"} & set(re.findall(r"\w+", code))
-    if "VREID_DATA" in os.environ or all(map(find_spec, optional)):  # CI has them all
-        exec(code, {"__name__": "__main__"})
+    for package in {"boxmot", "supervision", "qdrant_client"} & set(re.findall(r"\w+", code)):
+        pytest.importorskip(package)
+    exec(code, {"__name__": "__main__"})
 
 
 def run_command(line, vreid):
@@ -138,8 +138,13 @@ def is_only_a_name(command):
     return bool(re.fullmatch(r"vreid (gallery \w+|(?!samples)[a-z][\w-]+)", command))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_each_example_runs_twice(page, request, vreid):
+def with_marks(page):
+    is_lengthy = any(re.search(LENGTHY, code) for _, code in examples(page))
+    return pytest.param(page, id=page.name, marks=[pytest.mark.lengthy] * is_lengthy)
+
+
+@pytest.mark.parametrize("page", list(map(with_marks, PAGES)))
+def test_each_example_runs_twice(page, request, subtests, vreid):
     found = [(language, code) for language, code in examples(page) if not is_measurement(code)]
     if page not in GUIDES and any("samples" in code for _, code in found):
         shutil.copytree(request.getfixturevalue("samples"), "samples")
@@ -149,9 +154,10 @@ def test_each_example_runs_twice(page, request, vreid):
         if language == "sentence" and is_only_a_name(code):
             vreid(*code.split()[1:], "--help")
             continue
-        for _ in range(1 if "recipes." in code else 2):
+        for _ in range(1 if "recipes." in code or re.search(TAKES_HOURS, code) else 2):
             if language == "python":
-                run_python(code)
+                with subtests.test(code):  # so that a missing package skips this example alone
+                    run_python(code)
             else:
                 for line in re.split(r"\n| && ", code.strip()):
                     run_command(line, vreid)
@@ -168,6 +174,7 @@ def test_each_example_runs_twice(page, request, vreid):
     ],
     ids=lambda line: line.split()[4],
 )
+@pytest.mark.lengthy
 def test_each_measurement_runs(line, vreid):
     write_stand_ins(line)
     run_command(line, vreid)

@@ -12,7 +12,7 @@ import pytest
 
 from tests.helpers import TINY_FLAGS, as_a_user, film, unpack_samples
 from vreid_infer import Embedder, Gallery, rerank
-from vreid_infer.retrieval import gallery as gallery_module
+from vreid_infer.retrieval import searching
 from vreid_infer.support import files
 
 WRITERS = {
@@ -144,7 +144,7 @@ def test_size_limits(vreid, monkeypatch):
             file.truncate(2**size + 1)
         command = {"m.pth": "import m.pth --from fastreid -o o.safetensors", "m.csv": "eval m.csv"}
         assert "at most" in vreid(*command.get(name, f"demo --model {name}").split(), status=1).err
-    monkeypatch.setattr(gallery_module, "MAX_RESULTS", 5)
+    monkeypatch.setattr(searching, "MAX_RESULTS", 5)
     gallery, rows = Gallery(), np.eye(3)
     gallery.add(rows, ["a", "b", "c"])
     for call in (

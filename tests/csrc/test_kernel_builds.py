@@ -22,6 +22,7 @@ HERE = Path(__file__).parent
 CSRC = HERE.parents[1] / "csrc"
 
 
+@pytest.mark.lengthy
 def test_under_the_sanitizers(tmp_path):
     flags = "-std=c++17 -O1 -g1 -shared -fPIC -fno-strict-aliasing -Wno-psabi -fno-sanitize-recover=all"
     compiler = [

@@ -151,6 +151,7 @@ def test_a_student_moves_towards_its_teacher(vehicles, tmp_path):
     assert agreement[1] > agreement[0] + 0.1
 
 
+@pytest.mark.lengthy
 def test_two_processes_share_the_work_and_end_alike(vehicles, tmp_path, monkeypatch):
     script = tmp_path / "launch.py"
     script.write_text(

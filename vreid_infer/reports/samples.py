@@ -15,8 +15,8 @@ from vreid_infer.support.arrays import Pixels
 from vreid_infer.support.files import atomic_folder
 
 # The drawings whose number divides by four are grey, and too much alike for a first example.
-VEHICLES = [vehicle for vehicle in range(80) if vehicle % 4]
-HEADINGS = 30, 40, 50, 60  # of each vehicle, one for each camera
+VEHICLES = [vehicle for vehicle in range(64) if vehicle % 4]
+HEADINGS = 35, 40, 50  # of each vehicle, one for each camera
 TURN = 0, 30, 60, 90  # the headings along a track
 PASSING = 27  # vehicles in each video
 PASSING_BOTH = 16
