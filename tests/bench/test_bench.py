@@ -101,6 +101,7 @@ def test_a_model_in_floats(vreid, tmp_path):
 
 
 @sdlau_only
+@pytest.mark.lengthy
 def test_a_checkpoint_and_the_command_that_it_suggests(vreid, checkpoint, vehicles):
     arguments = "--batch", 2, "--threads", 2, "--device", "cpu", "--data", vehicles, "--json", *BRIEFLY
     fp32, int8, torch = json.loads(vreid("bench", checkpoint.parent, *arguments).out)["results"]
@@ -125,6 +126,7 @@ def test_a_variant_that_cannot_run_is_named(vreid, vehicles):
 
 
 @sdlau_only
+@pytest.mark.lengthy
 def test_engines_on_the_stand_in(fake_gpu, exported, crops, monkeypatch):
     monkeypatch.setattr(sweep, "measure_footprint", lambda *given: Footprint(1.0, [2.0, 2.0], [3.0, 3.0]))
     options = dict(batches=[1, 5], gallery_size=20, seconds=0.1, crops=crops)

@@ -78,6 +78,7 @@ def test_the_regrouped_non_local_block_is_exact(width):
     torch.testing.assert_close(block(maps), maps + block.W(gathered.unflatten(2, (5, 3))))
 
 
+@pytest.mark.lengthy
 def test_it_is_an_ordinary_checkpoint(vreid, theirs, vehicles, crops, tmp_path):
     torch.save({"model": theirs}, "theirs.pth")
     vreid("import", "theirs.pth", "--from", "fastreid", "--size", 64, "-o", "m.safetensors")
