@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import onnx_ir as ir
-
 from vreid_infer.backends.cuda import driver
 from vreid_infer.backends.cuda.buckets import default_batch_size
 from vreid_infer.backends.loading import served_file
@@ -15,26 +13,22 @@ from vreid_infer.backends.onnx_file import OnnxFile
 from vreid_infer.backends.protocol import Backend
 from vreid_infer.backends.tensorrt_backend import TensorRTBackend, load_tensorrt
 from vreid_infer.datasets.dataset import Dataset
-from vreid_infer.export import half, rewrites
+from vreid_infer.export import rewrites
 from vreid_infer.export.accuracy import measure_change, require_no_loss, sample_to_score
 from vreid_infer.export.deepstream import DeepStreamModel
 from vreid_infer.export.engine import build_engine
 from vreid_infer.export.graph import serialise, to_proto
-from vreid_infer.export.int8 import quantize
+from vreid_infer.export.lowering import lower
 from vreid_infer.export.parity import Parity, check_parity, required_cosine
 from vreid_infer.export.planning import choose_target, divide_crops, exported_info
-from vreid_infer.export.shapes import remove_shape_arithmetic
 from vreid_infer.export.source import open_source
 from vreid_infer.export.stored_record import require_replaceable
 from vreid_infer.export.targets import FORMS, Form
-from vreid_infer.export.tokens import expose_products, regroup_gelus
 from vreid_infer.export.triton import DEFAULT_NAME, TritonModel
-from vreid_infer.models.conventions import FLOAT_TARGETS
 from vreid_infer.models.engine_file import write_engine
 from vreid_infer.models.named import model_file, named_model
 from vreid_infer.models.record import MAX_BATCH, ModelInfo
 from vreid_infer.pixels.images import ImageInput
-from vreid_infer.pixels.preprocess import prepare_batch
 from vreid_infer.support.checks import require_number
 from vreid_infer.support.cores import thread_count
 from vreid_infer.support.devices import parse_device
@@ -125,7 +119,7 @@ def export(
     log.info("exporting %s for %s in %s", source, target, info.precision)
     model = read_graph()
     if converting:
-        _convert(model, info, reference.info, chosen.to_calibrate or chosen.to_check)
+        lower(model, info, reference.info, chosen.to_calibrate or chosen.to_check)
     content = serialise(model, info)
     on_cpu = OnnxBackend(OnnxFile(content, "the export"), thread_count(None))
     parity = check_parity(reference, on_cpu, chosen.to_check, required_cosine(info.precision))
@@ -171,38 +165,3 @@ def _host_folder(
     if (triton_name, triton_version) != (DEFAULT_NAME, 1):
         raise InputError("a Triton name or version needs --target triton or triton-tensorrt")
     return DeepStreamModel(out, info.fingerprint) if form.host else None
-
-
-def _convert(model: ir.Model, info: ModelInfo, source: ModelInfo, crops: Sequence[ImageInput]) -> None:
-    """Turn the plain graph of `source` into the one that `info` describes."""
-    may_meet_a_gpu = info.target != "onnxruntime"
-    expose_products(model)
-    regroup_gelus(model)
-    if may_meet_a_gpu:
-        remove_shape_arithmetic(model)
-    _lower_precision(model, info, source, crops)
-    if may_meet_a_gpu and info.precision == "int8":  # which may have added some
-        remove_shape_arithmetic(model)
-    _adapt_input(model, info)
-
-
-def _lower_precision(
-    model: ir.Model, info: ModelInfo, source: ModelInfo, crops: Sequence[ImageInput]
-) -> None:
-    """Bring an FP32 graph to the precision of `info`, in the sense that its target gives that word."""
-    for_tensorrt = info.target == "tensorrt"
-    if info.precision == "int8":
-        method = quantize.quantize_for_tensorrt if for_tensorrt else quantize.quantize_for_cpu
-        method(model, prepare_batch(crops, source))
-    elif info.precision == "fp16" and for_tensorrt:
-        half.compute_in_half(model, prepare_batch(crops, source))
-    elif info.precision == "fp16":
-        half.store_weights_as_half(model)
-
-
-def _adapt_input(model: ir.Model, info: ModelInfo) -> None:
-    """Put in front of the graph whatever its target does not do before feeding it."""
-    if info.retinex and info.retinex_in_graph:
-        rewrites.add_retinex(model, info.retinex, info.size)
-    if info.target in FLOAT_TARGETS:
-        rewrites.take_planar_floats(model, FLOAT_TARGETS[info.target])

@@ -13,16 +13,13 @@ from vreid_infer.backends.onnx_cpu import OnnxBackend
 from vreid_infer.backends.onnx_file import OnnxFile
 from vreid_infer.backends.protocol import Backend
 from vreid_infer.export.graph import serialise
-from vreid_infer.export.half import compute_in_half, restore_weights
+from vreid_infer.export.half import restore_weights
 from vreid_infer.export.int8.quantize import quantize_products_for_cpu
+from vreid_infer.export.lowering import lower
 from vreid_infer.export.parity import check_parity, drawn_crops, required_cosine
-from vreid_infer.export.rewrites import add_retinex
-from vreid_infer.export.shapes import remove_shape_arithmetic
-from vreid_infer.export.tokens import expose_products, regroup_gelus
 from vreid_infer.models.assembly import assemble
 from vreid_infer.models.named import SMALL, WEIGHTS, NamedModel
 from vreid_infer.models.record import ModelInfo
-from vreid_infer.pixels.preprocess import prepare_batch
 from vreid_infer.support.cores import thread_count
 
 LARGE_SPREADS = WEIGHTS / "large-spreads.npz"  # measured on its training crops
@@ -58,14 +55,9 @@ def open_in_half(file: OnnxFile, open_file: Callable[[OnnxFile], Backend]) -> Ba
 
 
 def _for_gpu(model: ir.Model, info: ModelInfo) -> bytes:
-    expose_products(model)
-    regroup_gelus(model)
-    remove_shape_arithmetic(model)
-    compute_in_half(model, prepare_batch(drawn_crops(), info))
-    if info.retinex:
-        add_retinex(model, info.retinex, info.size)
-        info = replace(info, retinex_in_graph=True)
-    return serialise(model, replace(info, precision="fp16", target="tensorrt"))
+    on_gpu = replace(info, precision="fp16", target="tensorrt", retinex_in_graph=bool(info.retinex))
+    lower(model, on_gpu, info, drawn_crops())
+    return serialise(model, on_gpu)
 
 
 def _in_floats(named: NamedModel) -> tuple[ir.Model, ModelInfo]:

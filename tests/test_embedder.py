@@ -240,3 +240,9 @@ def test_boxes_scaled_to_1_are_refused(embedder):
         with pytest.raises(ValueError, match="in pixels"):
             call()
     assert len(embedder.embed_boxes(frame, [*boxes, [0, 0, 50, 50]])) == 3
+
+
+@pytest.mark.parametrize("boxes", [object(), [object()], [[1, 2, 3, 4], [1, 2]], "1,2,3,4"])
+def test_what_is_no_boxes_gets_our_own_message(embedder, boxes):
+    with pytest.raises(ValueError, match="expected boxes as rows of x1, y1, x2, y2"):
+        embedder.embed_boxes(np.zeros((50, 50, 3), np.uint8), boxes)

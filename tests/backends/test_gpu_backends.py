@@ -16,7 +16,7 @@ from vreid_infer import Detector, Embedder
 from vreid_infer.backends import gpu_jpeg
 from vreid_infer.backends.cuda import driver, graphs, kernels
 from vreid_infer.backends.cuda.buckets import fastest_parts
-from vreid_infer.export import engine, served_forms
+from vreid_infer.export import engine
 from vreid_infer.export.convert import export
 from vreid_infer.pixels.preprocess import prepare_batch
 
@@ -233,7 +233,7 @@ def test_a_plain_export_runs_in_16_bits_on_a_gpu(fake_gpu, exported, crops):
 
 @sdlau_only
 def test_a_plain_export_that_16_bits_would_change_runs_as_it_is(fake_gpu, exported, crops, monkeypatch):
-    monkeypatch.setattr(served_forms, "add_retinex", lambda *arguments: None)
+    monkeypatch.setattr("vreid_infer.export.rewrites.add_retinex", lambda *arguments: None)
     served = Embedder(exported())
     assert (served.device, served.info.precision) == ("cuda:0", "fp32")
     assert cosines(served.embed(crops), Embedder(exported(), "cpu").embed(crops)).min() > 0.9999

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vreid_infer.support.arrays import Indices
 from vreid_infer.support.checks import require_number
@@ -83,7 +84,7 @@ class Calibration:
         scores = upper_edges[np.searchsorted(pairs_so_far, np.minimum(counts, pairs))]
 
         highest = upper_edges[np.searchsorted(pairs_so_far, np.arange(1, TAIL_PAIRS + 1))]
-        stretched = np.arctanh(highest.clip(-MAX_SCORE, MAX_SCORE))
+        stretched = stretch(highest)
         mean_excess = float((stretched[:-1] - stretched[-1]).mean())
 
         most_counts = np.minimum(pairs, counts + MARGIN * np.sqrt(counts) + MARGIN**2 / 2)
@@ -103,6 +104,11 @@ class Calibration:
     def extrapolates(self, gallery_size: int) -> bool:
         """Whether a search among this many items needs a rarer score than the calibration data could show."""
         return allowed_share(self.false_match_rate, gallery_size) < self.shares[-1]
+
+
+def stretch(cosines: NDArray[Any]) -> NDArray[np.float64]:
+    """Their atanh, which spreads out the highest ones, so that their tail is about exponential."""
+    return np.asarray(np.arctanh(cosines.clip(-MAX_SCORE, MAX_SCORE)))
 
 
 def allowed_share(false_match_rate: float, gallery_size: float) -> float:

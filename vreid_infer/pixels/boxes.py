@@ -89,7 +89,13 @@ def as_floats(values: Any) -> NDArray[np.float64]:
 
 
 def _corners(xyxy: Boxes) -> NDArray[np.float64]:
-    boxes = as_floats(getattr(xyxy, "xyxy", xyxy))
+    try:
+        boxes = as_floats(getattr(xyxy, "xyxy", xyxy))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"expected boxes as rows of x1, y1, x2, y2, got a {type(xyxy).__name__} of something else. "
+            "Of an Ultralytics result, pass its .boxes."
+        ) from error
     is_one_or_none = boxes.shape == (4,) or boxes.shape[:1] == (0,)
     if is_one_or_none:
         return boxes.reshape(-1, 4)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vreid_infer.models.calibration import MAX_SCORE
+from vreid_infer.models.calibration import stretch
 from vreid_infer.retrieval.vehicles.tree import Tree
 from vreid_infer.support.arrays import Indices
 
@@ -55,8 +55,8 @@ def label_items(tree: Tree) -> Labels:
 
 
 def _evidence(tree: Tree, count: int) -> Values:
-    rivals = np.nan_to_num(_stretched(tree.rivals), nan=MISSING_RIVAL).mean(1)
-    margins = _stretched(tree.cohesion) - rivals[count:]
+    rivals = np.nan_to_num(stretch(tree.rivals), nan=MISSING_RIVAL).mean(1)
+    margins = stretch(tree.cohesion) - rivals[count:]
     # The usual rivals are those of vehicles, not of sightings, whose nearest may be the same vehicle.
     rough = _chosen_nodes(tree, margins, BARS[:1])[:, 0]
     usual = float(np.median(rivals[_top_nodes(tree, rough)[:count]]))
@@ -88,7 +88,3 @@ def _top_nodes(tree: Tree, chosen: NDArray[np.bool_]) -> Indices:
         if chosen[join] or tops[count + join] != count + join:
             tops[first] = tops[second] = tops[count + join]
     return np.array(tops)
-
-
-def _stretched(cosines: Values) -> Values:
-    return np.asarray(np.arctanh(cosines.clip(-MAX_SCORE, MAX_SCORE)))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vreid_infer.models.calibration import MAX_SCORE, Calibration, allowed_share, require_rate
+from vreid_infer.models.calibration import MAX_SCORE, Calibration, allowed_share, require_rate, stretch
 from vreid_infer.retrieval.gallery import Gallery
 from vreid_infer.retrieval.labels import Time
 from vreid_infer.retrieval.nearest import score_blocks
@@ -110,7 +110,7 @@ def _fit(rivals: _Rivals, rate: float) -> Calibration | None:
     usable = np.isfinite(rivals.scores[:, -1])
     if usable.sum() < MIN_VEHICLES / 2:
         return None
-    stretched = np.arctanh(rivals.scores[usable].clip(-MAX_SCORE, MAX_SCORE))
+    stretched = stretch(rivals.scores[usable])
     # In an exponential tail, the gap below rank r is the tail's scale over r, on average.
     ranks = np.arange(1, RIVALS + 1)
     gaps = -np.diff(stretched) * ranks[:-1]
