@@ -35,7 +35,7 @@ class MergingBackend:
     """A `Backend` around another, whose calls wait up to `wait` seconds for others to share their batch.
 
     They wait only while fewer calls are under way than were at once during the last batch. So a lone caller
-    does not wait at all. Once `capacity` images are waiting, further calls raise `queue.Full`.
+    waits only once. Once `capacity` images are waiting, further calls raise `queue.Full`.
     """
 
     def __init__(self, backend: Backend, wait: float, capacity: int) -> None:

@@ -12,11 +12,13 @@ from vreid_infer.retrieval.storage.schema import Db
 from vreid_infer.retrieval.storage.settings import Settings
 from vreid_infer.support.arrays import Vectors
 
+EVERY_ITEM = Filter()
+
 
 def filter_for(gallery: str, db: Db, cameras: list[str] | None, window: tuple[float, float] | None) -> Filter:
     """The scan's filter for these cameras' names and this window of time."""
     if cameras is None:
-        return Filter(window=window)
+        return Filter(window=window) if window else EVERY_ITEM
     known = checked_camera_ids(gallery, db, cameras)
     return Filter([known[name] for name in cameras if name in known], window)
 

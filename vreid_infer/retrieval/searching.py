@@ -77,8 +77,7 @@ class Searcher:
     def search(self, request: Request) -> Hits:
         """Answer from the gallery's present state. A small search may find all that it needs in memory."""
         state = self._latest
-        is_small = state and state.size * request.vectors.size <= SMALL_SEARCH_PRODUCTS
-        if state and is_small and not (request.rerank or request.approximate):
+        if state and _may_need_no_reading(request, state):
             hits = self._database.if_unchanged(state.version, partial(self._answer, request, state))
             if hits:
                 return hits
@@ -141,6 +140,12 @@ class Searcher:
         if request.rerank:
             return _reranked(best, queries, wanted, partial(state.items.vectors, db))
         return best
+
+
+def _may_need_no_reading(request: Request, state: _State) -> bool:
+    """Whether to try a search without a transaction. One that turns out to need it starts again."""
+    is_small = state.size * request.vectors.size <= SMALL_SEARCH_PRODUCTS
+    return is_small and not (request.rerank or request.approximate or state.settings.most_of_one_name)
 
 
 def exact_scanner(device: str) -> Scanner:
