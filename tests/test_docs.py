@@ -13,12 +13,14 @@ import inspect
 import json
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
 import sys
 from importlib import metadata
 from pathlib import Path
+from unittest import mock
 
 import cv2
 import pytest
@@ -107,7 +109,9 @@ def run_command(line, vreid):
     if program in ("rm", "mkdir"):
         return subprocess.run([program, *words], check=True)
     if program == "python" and words[1].startswith("recipes."):
-        words.append("--help")
+        with mock.patch("sys.argv", [words[1], "--help"]), pytest.raises(SystemExit, match="0"):
+            runpy.run_module(words[1], run_name="__main__")
+        return None
     lacks_trunk = "large" in words and not os.environ.get("VREID_DOWNLOAD")
     if (re.search(NEEDS_GPU, line) or lacks_trunk) and "--help" not in words:
         return program != "vreid" or build_parser().parse_args(words)
