@@ -90,9 +90,7 @@ def _move(gallery: Gallery, args: Namespace) -> None:
     if not args.new.exists():
         raise FileNotFoundError(f"{args.new}: no such file or folder. Move the files first.")
     count = gallery.move(args.old, args.new)
-    with gallery.records() as records:
-        has_arrived = keys_of_place(records, args.new)  # perhaps in an earlier run
-    if not has_arrived:
+    if not count and not _has_items_from(gallery, args.new):  # which an earlier run would have left
         example = f", such as {items[0].key}" if (items := gallery.items()) else ""
         raise InputError(f"no item is from {args.old}. Give the start of the stored paths{example}.")
     print(f"moved {count} items")
@@ -121,6 +119,11 @@ def _upgrade(gallery: Gallery, args: Namespace) -> None:
     print(f"{result.carried} carried over, {result.already} there already, {len(result.left)} left behind")
     if result.left:
         raise RunError(f"{args.out} lacks {len(result.left)} items, so keep {args.gallery}.")
+
+
+def _has_items_from(gallery: Gallery, place: Path) -> bool:
+    with gallery.records() as records:
+        return bool(keys_of_place(records, place))
 
 
 def _ago(text: str) -> datetime:

@@ -1,7 +1,7 @@
 """The Parquet folder of `vreid embed`: writes one from image files, and loads one into a gallery."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -141,8 +141,7 @@ def _open(source: Path) -> tuple[Any, list[str]]:
 def index_parquet(gallery: Gallery, table: Any, camera: str | None = None) -> IndexCounts:
     """Store the rows of `open_parquet`'s data set, under `camera` if one is given. Newer items stay."""
     update = PictureUpdate(set(table.to_table(["key"])["key"].to_pylist()))
-    # File by file, since a scan of the whole set reads on however slowly its batches are taken.
-    for batch in (one for file in table.get_fragments() for one in file.to_batches(batch_size=ROWS_AT_ONCE)):
+    for batch in _batches_of(table):
         labels = [name for name in batch.column_names if name != "vector"]
         pictures = {}  # by row
         for number, row in enumerate(batch.select(labels).to_pylist()):
@@ -159,3 +158,9 @@ def index_parquet(gallery: Gallery, table: Any, camera: str | None = None) -> In
                 for picture, unit in zip(pictures.values(), units, strict=True):
                     update.store(records, picture, unit)
     return update.counts
+
+
+def _batches_of(table: Any) -> Iterator[Any]:
+    """File by file, since a scan of the whole set reads on however slowly its batches are taken."""
+    for file in table.get_fragments():
+        yield from file.to_batches(batch_size=ROWS_AT_ONCE)

@@ -112,14 +112,12 @@ def nearest(
     """
     if not len(queries):
         return Nearest(np.empty((0, 0), np.int64), np.empty((0, 0), np.float32), 0)
-    found = scanner(blocks, queries, k, only, threads) if len(queries) <= QUERIES_AT_ONCE else None
-    if found is None:  # too many candidates to hold
-        step = QUERIES_AT_ONCE if len(queries) > QUERIES_AT_ONCE else max(1, len(queries) // 8)
-        parts = (queries[start : start + step] for start in range(0, len(queries), step))
-        ids, scores, counts = zip(
-            *(nearest(blocks, part, k, only, threads, scanner, rescore) for part in parts), strict=True
-        )
-        return Nearest(np.concatenate(ids), np.concatenate(scores), counts[0])
+    is_one_batch = len(queries) <= QUERIES_AT_ONCE
+    found = scanner(blocks, queries, k, only, threads) if is_one_batch else None
+    if found is None:  # too many queries, or too many candidates to hold
+        step = max(1, len(queries) // 8) if is_one_batch else QUERIES_AT_ONCE
+        parts = [queries[start : start + step] for start in range(0, len(queries), step)]
+        return _joined([nearest(blocks, part, k, only, threads, scanner, rescore) for part in parts])
     cosines = rescore(queries, found)
     best = _native.best_pairs(found.queries, found.ids, cosines, len(queries), min(k, found.considered))
     return Nearest(*best, found.considered)
@@ -149,6 +147,13 @@ def score_blocks(queries: Vectors, items: Vectors) -> Iterator[tuple[int, Vector
     for start in range(0, len(queries), step):
         part = queries[start : start + step]
         yield start, np.matmul(part, items.T, out=buffer[: len(part)])
+
+
+def _joined(parts: list[Nearest]) -> Nearest:
+    """The results of consecutive queries among the same items, as one."""
+    ids = np.concatenate([part.ids for part in parts])
+    scores = np.concatenate([part.scores for part in parts])
+    return Nearest(ids, scores, parts[0].considered)
 
 
 def _padded(rows: Vectors) -> Vectors:

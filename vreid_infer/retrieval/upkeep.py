@@ -86,5 +86,6 @@ def _is_of_file(key: str, path: str) -> bool:
 
 
 def _require_free(records: Records, keys: list[str]) -> None:
-    for key in ids_of(records.db, keys):
+    if taken := ids_of(records.db, keys):
+        key = next(iter(taken))
         raise InputError(f"expected a place without items, but {key!r} is stored. Remove one of the two.")
